@@ -1,0 +1,1 @@
+"""Exact ranks, input checks and array helpers: what everything else stands on."""

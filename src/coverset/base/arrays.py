@@ -1,0 +1,150 @@
+"""What the array API lacks, so that kernels are written once for NumPy, PyTorch and CuPy."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""An array of any library that follows the array API."""
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.intp]
+Bools: TypeAlias = NDArray[np.bool_]
+Result = TypeVar("Result")
+
+_CPU_BLOCK = 2**17  # cells; a block and its temporaries stay in the cache
+_GPU_BLOCK = 2**26  # cells; few kernel launches, yet bounded memory
+_MOST_THREADS = 8
+
+
+def is_foreign(values: object) -> bool:
+    """Whether `values` is an array of a library other than NumPy."""
+    if isinstance(values, np.ndarray | np.generic):
+        return False
+    return hasattr(values, "__dlpack__") and hasattr(values, "device")
+
+
+def namespace(array: Array) -> Any:
+    """The array API of the library that `array` belongs to."""
+    if not is_foreign(array):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """`array` in main memory."""
+    if not is_foreign(array):
+        return np.asarray(array)
+    if hasattr(array, "detach"):  # PyTorch
+        return np.asarray(array.detach().cpu())
+    return np.asarray(array.get()) if hasattr(array, "get") else np.from_dlpack(array)
+
+
+def like(values: Array, model: Array) -> Array:
+    """`values` in the library, and on the device, of `model`. Python numbers go anywhere."""
+    if type(values) in (float, int):
+        return values
+    if not is_foreign(model):
+        return to_numpy(values)
+    if type(values) is not type(model):
+        values = np.require(to_numpy(values), requirements=["C", "W"])
+    return namespace(model).asarray(values, device=model.device)
+
+
+def as_float64(array: Array) -> Array:
+    """`array` in double precision, not copied if it already is."""
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def clamp(array: Array, low: float, high: float) -> Array:
+    """`array` held within [low, high]. The portable `clip` is slow, so prefer a library's own."""
+    if hasattr(array, "clip"):
+        return array.clip(low, high)
+    return namespace(array).clip(array, low, high)
+
+
+def first_true(flags: Array) -> int:
+    """The first row of `flags` that holds a true value."""
+    return int(np.argwhere(to_numpy(flags))[0, 0])
+
+
+def pick(matrix: Array, columns: Array) -> Array:
+    """One given cell of each row, as a column."""
+    if isinstance(matrix, np.ndarray):  # take_along_axis costs several times more to set up
+        return matrix[np.arange(len(matrix))[:, None], columns]
+    return namespace(matrix).take_along_axis(matrix, columns, axis=1)
+
+
+def row_sums(matrix: Array) -> Array:
+    """The sum of each row, as a column."""
+    if isinstance(matrix, np.ndarray):  # `sum` is several times slower on short rows
+        return np.einsum("ij->i", matrix)[:, None]
+    return namespace(matrix).sum(matrix, axis=1, keepdims=True)
+
+
+def row_counts(flags: Array) -> Array:
+    """How many cells of each row are true, as a column of floats."""
+    xp = namespace(flags)
+    if xp is np:  # narrow integers add many cells an instruction
+        narrow = np.min_scalar_type(flags.shape[1])
+        return flags.view(np.uint8).sum(axis=1, keepdims=True, dtype=narrow).astype(np.float64)
+    return as_float64(xp.count_nonzero(flags, axis=1, keepdims=True))
+
+
+def unsort(values: Array, order: Array) -> Array:
+    """Put each row of `values` back as it was before `order` arranged it."""
+    xp = namespace(values)
+    if xp is np:
+        restored = np.empty(values.shape, values.dtype)
+        np.put_along_axis(restored, order, values, axis=1)
+        return restored
+    return xp.take_along_axis(values, xp.argsort(order, axis=1, stable=False), axis=1)
+
+
+def by_blocks(matrix: Array, work: Callable[[slice], Array]) -> Array:
+    """Run `work` on blocks of the rows of `matrix`, and join its answers.
+
+    Temporaries then stay small, and large NumPy jobs use several cores, as NumPy frees the GIL.
+    """
+    rows, columns = matrix.shape
+    on_cpu = "cpu" in str(matrix.device).lower()
+    step = max(1, (_CPU_BLOCK if on_cpu else _GPU_BLOCK) // max(columns, 1))
+    blocks = [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
+    first = work(blocks[0])
+    if len(blocks) == 1:
+        return first
+    xp = namespace(first)
+    joined = xp.empty((rows, *first.shape[1:]), dtype=first.dtype, device=first.device)
+    joined[blocks[0], ...] = first
+
+    def fill(share: list[slice]) -> None:
+        for block in share:
+            joined[block, ...] = work(block)
+
+    threads = max(1, min(cores(), len(blocks) // 4)) if xp is np else 1
+    rest = blocks[1:]
+    size = -(-len(rest) // threads)
+    in_threads(fill, [rest[start : start + size] for start in range(0, len(rest), size)])
+    return joined
+
+
+def cores() -> int:
+    """How many threads a kernel may use. `OMP_NUM_THREADS` caps it, as it does NumPy's own."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(limit) if limit.isdigit() else _MOST_THREADS, os.cpu_count() or 1) or 1
+
+
+def in_threads(work: Callable[[Any], Result], jobs: list[Any]) -> list[Result]:
+    """Run each job in a thread of its own. No pool outlives the call, so forking stays safe."""
+    if len(jobs) == 1:
+        return [work(jobs[0])]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(len(jobs) - 1) as pool:
+        others = [pool.submit(work, job) for job in jobs[1:]]
+        return [work(jobs[0]), *(other.result() for other in others)]

@@ -1,0 +1,39 @@
+"""The errors and the warning that coverset raises."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+
+class InputError(ValueError):
+    """A bad value in one argument. Its fields let a front end name the column and the line."""
+
+    def __init__(self, argument: str, problem: str, row: int | None = None) -> None:
+        super().__init__(argument, problem, row)
+        self.argument, self.problem, self.row = argument, problem, row
+
+    def __str__(self) -> str:
+        place = "" if self.row is None else f", row {self.row} (counting from 0),"
+        return f"`{self.argument}`{place} {self.problem}"
+
+
+class FormatError(ValueError):
+    """A saved file that cannot be read, or an object that cannot be saved."""
+
+
+class CoverageWarning(UserWarning):
+    """A result is valid but uninformative, or its guarantee is weaker than it may seem."""
+
+
+def warn(message: str) -> None:
+    """Raise a `CoverageWarning` that points at the caller's own line."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("coverset."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, CoverageWarning, stacklevel=depth)
+
+
+def listed(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, for a message."""
+    shown = ", ".join(repr(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -1,0 +1,1 @@
+"""The conformal methods, on arrays. Each combines scores and rules in its own way."""

@@ -1,0 +1,1 @@
+"""Split conformal prediction: one model, and calibration rows that it never saw."""

@@ -1,0 +1,1 @@
+"""Scores, rules, results, guarantees and saved files: the parts that methods combine."""

@@ -1,0 +1,1 @@
+"""A rule turns calibration scores into thresholds."""

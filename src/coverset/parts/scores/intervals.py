@@ -1,0 +1,166 @@
+"""Regression scores."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from coverset.base.arrays import Array, like, namespace
+from coverset.base.checks import as_scale, as_vector, require_choice
+from coverset.base.errors import InputError
+from coverset.base.rows import take_rows
+from coverset.parts.scores.settings import Score
+
+SIDES = ("both", "upper", "lower", "equal-tailed")
+_SLACK = 4 * float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """What a model says about each row: a point, and perhaps a scale or a band."""
+
+    pred: Array
+    scale: Array | None = None
+    lower: Array | None = None
+    upper: Array | None = None
+
+    def take(self, rows: Any) -> "Forecast":
+        """The forecast of the given rows."""
+        parts = (self.pred, self.scale, self.lower, self.upper)
+        return Forecast(*(None if part is None else take_rows(part, rows) for part in parts))
+
+
+def read_forecast(pred: Any, scale: Any = None, lower: Any = None, upper: Any = None) -> Forecast:
+    """Check a user's predictions. A band without a point gets its middle."""
+    if (lower is None) != (upper is None):
+        raise InputError("lower" if lower is None else "upper", "is missing: a band has two ends.")
+    if pred is None and lower is None:
+        raise InputError("pred", "is missing. Give predictions, or a band as `lower` and `upper`.")
+    if lower is not None:
+        lower = as_vector("lower", lower)
+        upper = like(as_vector("upper", upper), lower)
+    if pred is None:
+        pred = lower / 2 + upper / 2
+    else:
+        pred = as_vector("pred", pred)
+        if lower is not None:
+            lower, upper = like(lower, pred), like(upper, pred)
+    scale = None if scale is None else like(as_scale("scale", scale), pred)
+    return Forecast(pred, scale, lower, upper)
+
+
+def widened(threshold: Array) -> Array:
+    """`threshold` a few units in the last place higher.
+
+    That covers the rounding in a score, so a value that scores at the threshold lies within the
+    bounds. Rounding in the bounds cannot undo it, because it keeps the order of numbers.
+    """
+    if isinstance(threshold, float):
+        return threshold * (1 + math.copysign(_SLACK, threshold))
+    return threshold * (1 + _SLACK * namespace(threshold).sign(threshold))
+
+
+class IntervalScore(Score):
+    """How strange a value is beside a forecast. Subclass it to plug in a score of your own.
+
+    A value must lie within `bounds(t, forecast)` exactly when its `score` is at most `t`.
+    Callers pass `bounds` a threshold that is already widened against rounding.
+    """
+
+    def score(self, y: Array, forecast: Forecast) -> Array:
+        """One number a row; larger is stranger."""
+        raise NotImplementedError
+
+    def bounds(self, threshold: Array, forecast: Forecast) -> tuple[Array, Array]:
+        """The lower and upper bounds for one threshold, or one a row. Crossed bounds are empty."""
+        raise NotImplementedError
+
+    def tails(self) -> tuple["IntervalScore", ...]:
+        """The scores that are calibrated apart, each with an equal share of `alpha`."""
+        return (self,)
+
+
+@dataclass
+class Residual(IntervalScore):
+    """The distance by which a value lies outside a band, in units of a scale.
+
+    Parameters
+    ----------
+    side : {"both", "upper", "lower", "equal-tailed"}
+        "upper" gives an upper bound alone and "lower" a lower one. "equal-tailed" calibrates the
+        two apart, each to miss at most `alpha` / 2.
+    """
+
+    side: str = "both"
+    uses_scale: ClassVar[bool] = False
+    uses_band: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        require_choice("side", self.side, SIDES)
+
+    def _band(self, forecast: Forecast) -> tuple[Array, Array]:
+        return (forecast.lower, forecast.upper) if self.uses_band else (forecast.pred,) * 2
+
+    def score(self, y: Array, forecast: Forecast) -> Array:
+        xp = namespace(y)
+        low, high = self._band(forecast)
+        if self.side == "upper":
+            excess = y - high
+        elif self.side == "lower":
+            excess = low - y
+        else:
+            excess = xp.maximum(low - y, y - high) if self.uses_band else abs(y - high)
+        return excess / forecast.scale if self.uses_scale else excess
+
+    def bounds(self, threshold: Array, forecast: Forecast) -> tuple[Array, Array]:
+        low, high = self._band(forecast)
+        margin = threshold * forecast.scale if self.uses_scale else threshold
+        return (
+            low - (math.inf if self.side == "upper" else margin),
+            high + (math.inf if self.side == "lower" else margin),
+        )
+
+    def tails(self) -> tuple[IntervalScore, ...]:
+        if self.side != "equal-tailed":
+            return (self,)
+        return replace(self, side="lower"), replace(self, side="upper")
+
+
+class Absolute(Residual):
+    """|y - pred|: every interval has the same width."""
+
+
+class Normalized(Residual):
+    """|y - pred| / scale: the width follows the scale (Papadopoulos, Gammerman and Vovk 2008)."""
+
+    uses_scale = True
+
+
+class CQR(Residual):
+    """max(lower - y, y - upper): a quantile band, resized (Romano, Patterson and Candes 2019)."""
+
+    uses_band = True
+
+
+def choose_score(forecast: Forecast, side: str = "both", score: Any = None) -> IntervalScore:
+    """A copy of the user's `score`, or else the one that fits what the forecast holds."""
+    if score is None:
+        if forecast.lower is not None and forecast.scale is not None:
+            raise InputError(
+                "scale", "does not go with `lower` and `upper`. Give one or the other."
+            )
+        has_band, has_scale = forecast.lower is not None, forecast.scale is not None
+        return (CQR if has_band else Normalized if has_scale else Absolute)(side)
+    if not isinstance(score, IntervalScore):
+        raise InputError("score", f"must be a coverset.IntervalScore object, not {score!r}.")
+    if side != "both":
+        raise InputError("side", "does not go with `score`. Set the side on the score itself.")
+    if isinstance(score, Residual):
+        if score.uses_scale and forecast.scale is None:
+            raise InputError("scale", f"is missing, and {type(score).__name__} needs it.")
+        if score.uses_band and forecast.lower is None:
+            raise InputError(
+                "lower", f"and `upper` are missing, and {type(score).__name__} needs them."
+            )
+    return score.from_state(score.state())

@@ -1,0 +1,29 @@
+"""Helpers that every family of tests shares."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+
+def ramp(n):
+    """Truths 1, 2, ..., n and predictions of 0, so that the threshold is its own rank."""
+    return np.arange(1.0, n + 1), np.zeros(n)
+
+
+def reference_threshold(scores, alpha):
+    """The definition: the least score that is at or above a share 1 - alpha of n + 1 scores."""
+    needed = (1 - Fraction(str(alpha))) * (len(scores) + 1)
+    enough = [t for t in scores if sum(s <= t for s in scores) >= needed]
+    return min(enough, default=math.inf)
+
+
+def assert_mean_is(trials, expected, *, step):
+    """The mean of independent trials is `expected`, and clearly not `expected` +- `step`.
+
+    With `step` the coverage of one rank, 1 / (n + 1), a rank that is off by one fails.
+    """
+    trials = np.asarray(trials, dtype=float)
+    allowed = 4 * trials.std(ddof=1) / math.sqrt(len(trials))
+    assert allowed < step / 2, f"too few trials to see one rank: {allowed:.4f} vs {step:.4f}"
+    assert abs(trials.mean() - expected) <= allowed, (trials.mean(), expected, allowed)
