@@ -1,0 +1,3 @@
+from coverset.cli.app import main
+
+main()

@@ -1,0 +1,111 @@
+"""What commands print. Results go to standard output, and all else to standard error."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from coverset.base.errors import InputError
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FLAGS = {"random_state": "seed", "groups": "by", "group_by": "by", "X_target": "shift-to"}
+
+
+def _plain(text: str, stream: Any) -> str:
+    """Users' text must not steer the terminal, nor fail in its encoding."""
+    encoding = stream.encoding or "utf-8"
+    text = _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(text: str = "") -> None:
+    """Print a result."""
+    print(_plain(text, sys.stdout))
+
+
+def note(text: str) -> None:
+    """Print a remark that must stay out of piped output."""
+    print(_plain(text, sys.stderr), file=sys.stderr)
+
+
+def explain(error: BaseException | str) -> str:
+    """An error in one line, with Python's argument names turned into options."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    text = str(error)
+    if isinstance(error, InputError) and error.row is None:
+        text = f"--{_FLAGS.get(error.argument, error.argument).replace('_', '-')} {error.problem}"
+    for python, option in (("logits=True", "--logits"), ('per_class="clustered"', "--clustered")):
+        text = text.replace(python, option)
+    return " ".join(text.split())
+
+
+def show(facts: Mapping[str, Any], as_json: bool, write: Callable[[str], None] = say) -> None:
+    """Print named facts: as JSON, or as aligned lines. A nested fact shows its "text"."""
+    if as_json:
+        write(json.dumps(json_ready(facts), indent=2))
+        return
+    known = {name: value for name, value in facts.items() if value not in (None, [], {})}
+    width = max(map(len, known)) + 1
+    for name, value in known.items():
+        write(f"{name.replace('_', ' ').capitalize() + ':':{width}} {_readable(value)}")
+
+
+def _readable(value: Any) -> str:
+    if isinstance(value, Mapping):
+        pairs = [f"{name} = {_readable(item)}" for name, item in value.items()]
+        return (
+            str(value["text"])
+            if "text" in value
+            else "; ".join(pairs[:12]) + "; ..." * (len(pairs) > 12)
+        )
+    if isinstance(value, list | tuple):
+        more = f" and {len(value) - 12:,} more" if len(value) > 12 else ""
+        return ", ".join(map(_readable, value[:12])) + more
+    if isinstance(value, float):
+        return f"{value:,.6g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def json_ready(value: Any) -> Any:
+    """`value` in strict JSON's types: infinity becomes "inf", and NaN null."""
+    if isinstance(value, Mapping):
+        return {str(name): json_ready(item) for name, item in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if value is None or isinstance(value, bool | int | float) else str(value)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float, float, str], None]]:
+    """A function of (done, total, what) that draws a bar, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total, what: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Working", total=None)
+        yield lambda done, total, what: bar.update(
+            task, completed=done, total=total, description=escape(what)
+        )
+
+
+def require_apart(output: Path | None, *inputs: Path | None) -> None:
+    """Refuse, before any work, to write over an input or into a missing folder."""
+    if output is None or str(output) == "-":
+        return
+    if not output.resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {output}: its folder does not exist. Create it first.")
+    for source in inputs:
+        if source and source.exists() and output.exists() and output.samefile(source):
+            raise ValueError(f"{output} is also an input. Name another file for the output.")

@@ -1,0 +1,269 @@
+"""Read CSV, TSV and Parquet files, with errors that name the file, the column and the row."""
+
+import atexit
+import csv
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from coverset.base.arrays import Floats
+from coverset.base.errors import InputError, listed
+from coverset.base.labels import factorize
+from coverset.cli.cells import decimal_marks, is_ambiguous, is_blank, parse_numbers, read_labels
+from coverset.cli.layout import Layout, find_layout, folded
+
+ROW = "\x00row"
+"""The column that carries each row's number while a file is read."""
+_MOSTLY = 0.8
+
+
+def read_table(
+    path: Path, *, expects: Iterable[str | None] = (), decimal: str | None = None
+) -> "Table":
+    """The whole table at `path`. `expects` are column names that help to find the header."""
+    source = Source.open(path, expects, decimal)
+    with source.reading():
+        table = source.table(source.scan().collect())
+    if not len(table):
+        raise ValueError(f"{source.name} has a header but no rows.")
+    return table
+
+
+@dataclass
+class Source:
+    """A file that holds a table. The cells of a text file stay text until asked for."""
+
+    path: Path
+    name: str
+    layout: Layout | None
+    decimal: str | None
+    _marks: dict[str | None, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def open(
+        cls, path: Path, expects: Iterable[str | None] = (), decimal: str | None = None
+    ) -> "Source":
+        """Look at the start of the file. A pipe is first copied, as it can be read only once."""
+        name = "standard input" if str(path) == "-" else str(path)
+        if str(path) == "-" or path.is_fifo():
+            with tempfile.NamedTemporaryFile(delete=False) as copy:
+                atexit.register(Path(copy.name).unlink, missing_ok=True)
+                with open(
+                    sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
+                ) as pipe:
+                    shutil.copyfileobj(pipe, copy)
+            path = Path(copy.name)
+        with path.open("rb") as file:
+            magic = file.read(4)
+        if magic == b"PK\x03\x04":
+            raise ValueError(
+                f"{name} is a workbook or an archive, not a table. Give a CSV, TSV or Parquet file."
+            )
+        layout = None if magic == b"PAR1" else find_layout(path, name, filter(None, expects))
+        return cls(path, name, layout, decimal and {"point": ".", "comma": ","}[decimal])
+
+    def scan(self) -> pl.LazyFrame:
+        """The rows, numbered in `ROW` as a spreadsheet shows them."""
+        if self.layout is None:
+            return pl.scan_parquet(self.path, glob=False).with_row_index(ROW, 1)
+        rows = pl.scan_csv(
+            self.path,
+            separator=self.layout.separator,
+            eol_char=self.layout.line_end,
+            skip_lines=self.layout.lines_above,
+            infer_schema=False,
+            glob=False,
+        )
+        return rows.with_row_index(ROW, self.layout.lines_above + 2)
+
+    def table(self, rows: pl.DataFrame) -> "Table":
+        """Some scanned rows as a table, less the empty rows of a text file."""
+        if self.layout is not None and rows[:, -1].has_nulls():
+            blank = pl.exclude(ROW).str.strip_chars().fill_null("") == ""
+            rows = rows.filter(~pl.all_horizontal(blank))
+        return Table(self, rows.drop(ROW), rows[ROW])
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn the reader's errors into one line."""
+        try:
+            yield
+        except pl.exceptions.PolarsError as error:
+            cause = self._long_row() or f": {str(error).splitlines()[0]}"
+            if "utf-8" in cause.lower().replace("utf8", "utf-8"):
+                cause = ' is not UTF-8 text. Save it as "CSV UTF-8" or Parquet.'
+            raise ValueError(f"{self.name}{cause}") from error
+
+    def _long_row(self) -> str | None:
+        if self.layout is None:
+            return None
+        width = len(self.layout.header)
+        with self.path.open(encoding="utf-8", errors="replace", newline="") as file:
+            for number, row in enumerate(csv.reader(file, delimiter=self.layout.separator), 1):
+                if len(row) > width and number > self.layout.lines_above:
+                    return (
+                        f", row {number}: it has {len(row)} cells but the header has {width}. "
+                        f"Put quotes around cells that hold {self.layout.separator!r}."
+                    )
+        return None
+
+    def mark(self, column: str | None = None) -> str | None:
+        """The decimal mark that a column shows or, failing that, the file. None if neither does."""
+        if self.decimal or self.layout is None:
+            return self.decimal
+        if column not in self._marks:
+            places = [i for i, name in enumerate(self.layout.header) if column in (None, name)]
+            marks = decimal_marks(
+                row[i] for row in self.layout.sample for i in places if i < len(row)
+            )
+            if (
+                len(marks) > 1
+            ):  # a stray cell; the message about it is clearest under the usual mark
+                marks = {"," if self.layout.separator == ";" else "."}
+            self._marks[column] = marks.pop() if marks else None if column is None else self.mark()
+        return self._marks[column]
+
+
+@dataclass
+class Table:
+    """Rows of a file. Columns are found whatever their letter case and surrounding spaces."""
+
+    source: Source
+    frame: pl.DataFrame
+    row_numbers: pl.Series
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def find(self, name: str) -> str | None:
+        """The file's own spelling of a column's name, or None if it has no such column."""
+        if name in self.frame.columns:
+            return name
+        alike = [column for column in self.frame.columns if folded(column) == folded(name)]
+        if len(alike) > 1:
+            raise ValueError(
+                f"{self.source.name}: {name!r} could be {listed(alike)}. Spell it exactly."
+            )
+        return alike[0] if alike else None
+
+    def column(self, name: str) -> pl.Series:
+        """A column as the file holds it."""
+        found = self.find(name)
+        if found is None:
+            raise ValueError(
+                f"{self.source.name} has no column {name!r}. "
+                f"Its columns are {listed(self.frame.columns, 12)}."
+            )
+        return self.frame[found]
+
+    def error(self, name: str | None, row: int | None, problem: str) -> ValueError:
+        """An error about a column, or one of its cells."""
+        place = [self.source.name]
+        place += [] if name is None else [f"column {name!r}"]
+        place += [] if row is None else [f"row {self.row_numbers[row]}"]
+        return ValueError(f"{', '.join(place)}: {problem}")
+
+    @contextmanager
+    def naming(self, **columns: Any) -> Iterator[None]:
+        """Reword the library's errors about the given arguments to name their columns and rows."""
+        try:
+            yield
+        except InputError as error:
+            if columns.get(error.argument) is None:
+                raise
+            name = columns[error.argument]
+            what = "the value" if isinstance(name, str) else "the row"
+            name = name if isinstance(name, str) else f"{name[0]}' to '{name[-1]}"
+            raise self.error(
+                name, error.row, f"{'it' if error.row is None else what} {error.problem}"
+            ) from error
+
+    def numbers(self, name: str, *, blank_ok: bool = False) -> Floats:
+        """A column as floats. A blank is an error or, with `blank_ok`, NaN."""
+        cells = self.column(name)
+        if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+            values, cells = cells.cast(pl.Float64), None
+        elif cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+            cells = cells.cast(pl.String)
+            values = self._parsed(cells)
+        else:
+            raise self.error(name, None, f"it holds {cells.dtype}, not numbers.")
+        if cells is not None and values.has_nulls():
+            stray = values.is_null() & ~is_blank(cells)
+            if stray.any():
+                row = stray.arg_max()
+                hint = "Correct it, or give the decimal mark with --decimal."
+                raise self.error(name, row, f"{cells[row]!r} is not a number. {hint}")
+        array: Floats = values.to_numpy()
+        if not blank_ok and np.isnan(array.min(initial=0.0)):
+            row = int(np.isnan(array).argmax())
+            raise self.error(name, row, "the value is missing. Fill it in or remove the row.")
+        return array
+
+    def _parsed(self, cells: pl.Series) -> pl.Series:
+        mark, layout = self.source.mark(cells.name), self.source.layout
+        if mark is None:
+            # Files with semicolons come from places where a point may separate thousands.
+            marks = "[.,]" if layout and layout.separator == ";" else ","
+            doubtful = cells.str.contains(marks)
+            if doubtful.any() and (doubtful := doubtful & is_ambiguous(cells)).any():
+                row = doubtful.arg_max()
+                raise self.error(
+                    cells.name,
+                    row,
+                    f"{cells[row]!r} could have a decimal mark or a thousands mark. "
+                    "Say which with --decimal point or --decimal comma.",
+                )
+        return parse_numbers(cells, mark or ".")
+
+    def matrix(self, names: Sequence[str]) -> Floats:
+        """Several columns as a matrix of floats."""
+        return np.column_stack([self.numbers(name) for name in names])
+
+    def labels(self, name: str, known: Sequence[Any] | None = None) -> NDArray[Any]:
+        """A column as labels, None where blank, matched to the `known` ones however spelled."""
+        cells, codes = factorize(name, self.column(name))
+        labels = read_labels(cells, known)
+        is_uniform = {type(label) for label in labels} in ({int}, {bool}, {float})
+        return np.array(labels, dtype=None if is_uniform else object)[codes]
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether a column is meant as numbers, though a few cells may be stray words."""
+        cells = self.column(name)
+        if cells.dtype != pl.String:
+            return cells.dtype.is_numeric()
+        cells = cells.head(10_000)
+        cells = cells.filter(~is_blank(cells))
+        unread = parse_numbers(cells, ".").is_null() & parse_numbers(cells, ",").is_null()
+        is_code = cells.str.contains(r"^\s*0\d+\s*$").any()  # such as the postcode 02134
+        return not is_code and unread.sum() <= (1 - _MOSTLY) * len(cells)
+
+    def typed(self, names: Iterable[str], text: Iterable[str] = ()) -> pl.DataFrame:
+        """Columns as a model wants them: numbers as floats, other text trimmed, blanks null."""
+        as_text = {self.column(name).name for name in text}
+        return pl.DataFrame(
+            [
+                self.feature(
+                    name, self.column(name).name not in as_text and self.holds_numbers(name)
+                )
+                for name in names
+            ]
+        )
+
+    def feature(self, name: str, is_numeric: bool) -> pl.Series:
+        """One column for a model, under the name asked for."""
+        if is_numeric:
+            return pl.Series(name, self.numbers(name, blank_ok=True), nan_to_null=True)
+        cells = self.column(name).alias(name)
+        if cells.dtype != pl.String:
+            return cells
+        return cells.str.strip_chars().str.normalize("NFC").replace("", None)
