@@ -1,0 +1,175 @@
+"""Calibrate class probabilities."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coverset.base.arrays import Floats, Ints, row_sums, to_numpy
+from coverset.base.checks import require_choice, require_rows
+from coverset.base.errors import InputError, listed
+from coverset.base.labels import class_columns
+from coverset.base.rows import shared_index
+from coverset.methods.probabilities.curves import IsotonicCurve, PlattCurve, TemperatureCurve
+from coverset.methods.probabilities.venn_abers import VennAbersCurve
+from coverset.parts.guarantees import Guarantee
+from coverset.parts.results.probabilities import CalibratedProbabilities
+from coverset.parts.saved import Saveable
+from coverset.parts.scores.probabilities import Probabilities, read_classes
+
+METHODS: dict[str, Any] = {
+    "venn-abers": VennAbersCurve,
+    "platt": PlattCurve,
+    "isotonic": IsotonicCurve,
+    "temperature": TemperatureCurve,
+}
+
+
+def calibrate_probabilities(
+    y: Any, proba: Any, *, classes: Any = None, method: str = "venn-abers", logits: bool = False
+) -> "ProbabilityCalibration":
+    """Learn what a model's probabilities really mean, from rows that it never trained on.
+
+    Parameters
+    ----------
+    y : array-like
+        The true labels, of any type.
+    proba : table of shape (rows, classes)
+        The model's probabilities.
+    classes : array-like, optional
+        The label of each column, as for `calibrate_sets`.
+    method : {"venn-abers", "platt", "isotonic", "temperature"}
+        Only Venn-Abers has a guarantee, and bounds. Only a temperature treats all classes as one
+        problem; the others fit each class against the rest.
+    logits : bool
+        `proba` holds logits, here and when predicting.
+
+    Examples
+    --------
+    >>> proba = [[0.9, 0.1], [0.7, 0.3], [0.4, 0.6], [0.2, 0.8]]
+    >>> found = calibrate_probabilities([0, 0, 1, 1], proba).predict([[0.1, 0.9]])
+    >>> found.lower.round(2), found.upper.round(2)
+    (array([[0.  , 0.67]]), array([[0.33, 1.  ]]))
+    """
+    require_choice("method", method, tuple(METHODS))
+    shared_index(y=y, proba=proba)
+    labels, names = read_classes(classes, proba, y)
+    table = read_table(proba, labels, names, logits=logits)
+    truth = class_columns("y", y, labels)
+    require_rows("y", len(truth))
+    if len(labels) < 2:
+        raise InputError("proba", "needs a column for each of at least two classes.")
+    _require_examples(method, truth, labels)
+    if method == "temperature":
+        curves = [TemperatureCurve.fit(table, truth)]
+    else:
+        curves = [METHODS[method].fit(table[:, k], truth == k) for k in _fitted(len(labels))]
+    return ProbabilityCalibration(
+        method=method, curves=curves, classes=labels, n=len(truth), names=names, logits=logits
+    )
+
+
+def read_table(
+    proba: Any, classes: NDArray[Any], names: list[Any] | None, *, logits: bool = False
+) -> Floats:
+    """A user's probabilities, checked and in main memory, with the columns in class order."""
+    block = Probabilities.read(proba, classes, names, logits=logits).block(slice(None))
+    return to_numpy(block).astype(np.float64, copy=False)
+
+
+def _fitted(classes: int) -> range:
+    """The columns that get a curve. Of two classes, the first is what the second leaves."""
+    return range(1 if classes == 2 else 0, classes)
+
+
+def _require_examples(method: str, truth: Ints, labels: NDArray[Any]) -> None:
+    unseen = labels[np.bincount(truth, minlength=len(labels)) == 0].tolist()
+    allowed = {"venn-abers": len(labels), "temperature": len(labels) - 2}.get(method, 0)
+    if len(unseen) > allowed:
+        raise InputError(
+            "y",
+            f"has no row of the class {listed(unseen)}, so {method} scaling cannot be fitted. "
+            'Calibrate on more rows, or use method="venn-abers", whose bounds show the doubt.',
+        )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ProbabilityCalibration(Saveable):
+    """What `calibrate_probabilities` learnt. It can be saved.
+
+    Attributes
+    ----------
+    method : str
+        How it calibrates.
+    classes : ndarray
+        The label of each column.
+    n : int
+        How many rows calibrated it.
+    columns : dict
+        Which column of a file held each input, so that the command line finds them again.
+    """
+
+    method: str
+    curves: list[Any]
+    classes: NDArray[Any]
+    n: int
+    names: list[Any] | None = None
+    logits: bool = False
+    columns: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        count = 1 if self.method == "temperature" else len(_fitted(len(self.classes)))
+        if [type(curve) for curve in self.curves] != [METHODS[self.method]] * count:
+            raise ValueError("The curves do not fit the method and the classes.")
+
+    def guarantee(self) -> Guarantee:
+        """What its probabilities promise."""
+        return Guarantee("venn-abers" if self.method == "venn-abers" else "rescaled", n=self.n)
+
+    def predict(self, proba: Any, *, logits: bool | None = None) -> CalibratedProbabilities:
+        """Calibrated probabilities for new rows.
+
+        Parameters
+        ----------
+        proba : table of shape (rows, classes)
+            The model's probabilities for the new rows.
+        logits : bool, optional
+            Whether `proba` holds logits, if that differs from calibration.
+        """
+        is_logits = self.logits if logits is None else logits
+        table = read_table(proba, self.classes, self.names, logits=is_logits)
+        lower = upper = None
+        if self.method == "temperature":
+            calibrated = self.curves[0](table)
+        elif self.method == "venn-abers":
+            lows, highs = zip(*self._each_class(table), strict=True)
+            # The one probability whose log loss regrets least, whichever bound was the right one.
+            merged = [high / (1 - low + high) for low, high in zip(lows, highs, strict=True)]
+            calibrated = _shares(merged)
+            if len(self.classes) == 2:
+                lows, highs = (1 - highs[0], *lows), (1 - lows[0], *highs)
+            lower, upper = np.column_stack(lows), np.column_stack(highs)
+        else:
+            calibrated = _shares(self._each_class(table))
+        index = shared_index(proba=proba)
+        return CalibratedProbabilities(
+            calibrated, lower, upper, self.classes, self.guarantee(), index
+        )
+
+    def _each_class(self, table: Floats) -> list[Any]:
+        columns = _fitted(len(self.classes))
+        return [curve(table[:, k]) for curve, k in zip(self.curves, columns, strict=True)]
+
+    def __repr__(self) -> str:
+        classes = len(self.classes)
+        return f"ProbabilityCalibration({self.method}, {classes:,} classes, {self.n:,} rows)"
+
+
+def _shares(columns: list[Floats]) -> Floats:
+    """The fitted columns as rows that sum to 1. A row of zeros favours no class."""
+    if len(columns) == 1:
+        return np.column_stack([1 - columns[0], columns[0]])
+    table = np.column_stack(columns)
+    table[~table.any(axis=1)] = 1
+    return np.asarray(table / row_sums(table))

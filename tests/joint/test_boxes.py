@@ -1,0 +1,106 @@
+import numpy as np
+import pandas as pd
+import pytest
+from support import assert_mean_is, reference_threshold
+
+import coverset as cs
+
+
+def errors(rng, n, outputs=3, correlation=0.0):
+    shared, own = rng.normal(size=(n, 1)), rng.normal(size=(n, outputs))
+    return correlation**0.5 * shared + (1 - correlation) ** 0.5 * own
+
+
+@pytest.mark.parametrize("shape", [(3,), (40, 3)])
+def test_the_box_is_the_threshold_of_the_largest_scaled_residual(shape):
+    rng = np.random.default_rng(0)
+    Y, pred, scale = errors(rng, 40), errors(rng, 40), rng.uniform(0.5, 2, shape)
+    margin = reference_threshold((abs(Y - pred) / scale).max(axis=1), 0.2) * scale
+    boxes = cs.calibrate_boxes(Y, pred, scale=scale).predict(pred, alpha=0.2, scale=scale)
+    np.testing.assert_allclose([boxes.lower, boxes.upper], [pred - margin, pred + margin])
+    assert boxes.contains(Y).sum() == 33
+    np.testing.assert_allclose(boxes.volume, (2 * margin).prod(axis=-1))
+
+
+@pytest.mark.guarantee("joint")
+def test_learnt_scales_leave_joint_coverage_exact():
+    rng, units = np.random.default_rng(1), np.array([1e-3, 1, 1e6])
+    coverages = []
+    for _ in range(600):
+        calibration = cs.calibrate_boxes(rng.random((11, 3)) * units, np.zeros((11, 3)))
+        boxes = calibration.predict(np.zeros((1, 3)), alpha=0.3)
+        coverages.append((boxes.upper / units).clip(0, 1).prod())
+    assert (boxes.guarantee.method, boxes.guarantee.n) == ("joint", 9)
+    assert_mean_is(coverages, 0.7, step=0.1)
+
+
+def test_a_change_of_units_changes_nothing_else():
+    Y, zero, units = errors(np.random.default_rng(2), 200), np.zeros((200, 3)), [1e-9, 1, 1e9]
+    plain, rescaled = (cs.calibrate_boxes(one, zero).predict(zero) for one in (Y, Y * units))
+    np.testing.assert_allclose(rescaled.upper, plain.upper * units)
+
+
+def test_correlated_outputs_get_narrower_boxes_than_bonferroni():
+    Y = errors(np.random.default_rng(3), 4000, 8, 0.9) * 10.0 ** np.arange(8)
+    boxes = cs.calibrate_boxes(Y, 0 * Y).predict(np.zeros((1, 8)), alpha=0.1)
+    apart = [cs.conformal_quantile(abs(column), alpha=0.1 / 8) for column in Y.T]
+    assert (boxes.upper < 0.95 * np.array(apart)).all()
+
+
+def test_an_output_that_is_predicted_exactly_does_not_widen_the_others():
+    Y = np.column_stack([errors(np.random.default_rng(4), 300, 1), np.zeros(300)])
+    boxes = cs.calibrate_boxes(Y, 0 * Y).predict([[0, 0]])
+    assert 1.3 < boxes.upper[0, 0] < 2
+
+
+def test_groups_weights_and_levels_work_as_for_one_output():
+    rng = np.random.default_rng(5)
+    Y, zero = errors(rng, 300), np.zeros((300, 3))
+    extras = {"groups": rng.choice(["a", "b"], 300), "weights": rng.uniform(1, 2, 300)}
+    boxes = cs.calibrate_boxes(Y, zero, scale=[1, 1, 1], **extras)
+    single = cs.calibrate_intervals(abs(Y).max(axis=1), zero[:, 0], **extras)
+    for alpha, found in boxes.predict(zero, alpha=[0.1, 0.3], scale=[1, 1, 1], **extras).items():
+        expected = single.predict(zero[:, 0], alpha=alpha, **extras)
+        np.testing.assert_array_equal(found.upper[:, 2], expected.upper)
+        assert found.guarantee.method == "weighted-groups"
+
+
+def test_decay_sets_the_oldest_rows_apart():
+    Y = np.arange(1.0, 101)[:, None] * [1, 10]
+    boxes = cs.calibrate_boxes(Y, 0 * Y, decay=0.99).predict([[0, 0]], alpha=0.2)
+    single = cs.calibrate_intervals(Y[20:, 0], np.zeros(80), decay=0.99).predict([0], alpha=0.2)
+    np.testing.assert_allclose(boxes.upper[0], single.upper * [1, 10])
+
+
+def test_columns_are_matched_by_name_even_after_saving(tmp_path):
+    rng = np.random.default_rng(6)
+    Y = pd.DataFrame(errors(rng, 50, 2) * [1, 100], columns=["kg", "cm"], index=range(50, 100))
+    pred, scale = (Y * 0.5).add_prefix("pred_"), pd.Series({"cm": 100, "kg": 1})
+    cs.calibrate_boxes(Y, pred, scale=scale).save(tmp_path / "b.cset")
+    boxes = cs.load(tmp_path / "b.cset").predict(pred[["pred_cm", "pred_kg"]], scale=scale)
+    plain = cs.calibrate_boxes(Y.to_numpy(), pred.to_numpy(), scale=[1, 100])
+    expected = plain.predict(pred.to_numpy(), scale=[1, 100])
+    np.testing.assert_array_equal(boxes.upper, expected.upper)
+    np.testing.assert_array_equal(boxes.contains(Y[["cm", "kg"]]), expected.contains(Y.to_numpy()))
+    assert list(boxes.to_frame().loc[50].index) == ["lower_kg", "upper_kg", "lower_cm", "upper_cm"]
+
+
+def test_too_few_rows_give_the_whole_space():
+    with pytest.warns(cs.CoverageWarning, match="box is unbounded"):
+        boxes = cs.calibrate_boxes([[1, 2]], [[0, 0]]).predict([[0, 0]])
+    assert boxes.contains([[1e300, -1e300]]).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"Y": [[1, 2], [np.nan, 1]]}, "`Y`, row 1"),
+        ({"pred": [[0, 0, 0]] * 2}, "3 columns but there are 2 outputs"),
+        ({"pred": [[0, 0]]}, "has 1 rows"),
+        ({"scale": [1, 0]}, "above 0"),
+        ({"scale": [1, 1, 1]}, "3 columns but there are 2 outputs"),
+    ],
+)
+def test_bad_input_is_refused(change, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.calibrate_boxes(**{"Y": [[1, 2], [3, 4]], "pred": [[0, 0]] * 2} | change)
