@@ -1,0 +1,102 @@
+"""The result of an audit: its verdict, and its forms as text, HTML and JSON."""
+
+import json
+import math
+import os
+from dataclasses import is_dataclass
+from typing import Any
+
+from coverset.base.files import atomic_path
+from coverset.methods.audit.planning import read_share
+from coverset.methods.audit.records import Audit, Finding
+from coverset.parts.guarantees import Guarantee
+from coverset.report import wording
+from coverset.report.page import render
+from coverset.report.terminal import as_text
+
+
+class Report(Audit):
+    """What `audit` found. Print it, show it in a notebook, or write it with `to_html`.
+
+    Attributes
+    ----------
+    coverage, promised : float
+        The share of rows covered, and the share that they are held to.
+    n, n_missing : int
+        The rows audited, and the rows left out for want of a truth.
+    overall : Tally
+        Coverage with its confidence interval, the mean size, and the misses above and below.
+    expected : (float, float)
+        Where overall coverage falls 95% of the time if the promise holds.
+    findings : list of Finding
+        The rows that are covered less than promised, worst first, each with a remedy.
+    breakdowns : list of Breakdown
+        Coverage by group, class, time, prediction and size. `breakdown(name)` picks one.
+    levels : dict
+        The `Tally` at each `alpha`, where several levels were at hand.
+    size_stratified, worst_slab : Tally or None
+        The worst range of sizes, and the worst slab of the numeric features.
+    notes : list of str
+        What was assumed or left out.
+    """
+
+    @property
+    def status(self) -> str:
+        """One of "holds", "fails" and, with too few rows to tell, "unclear"."""
+        return wording.status(self)
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in one line."""
+        return " ".join(wording.verdict(self))
+
+    def shortfalls(self, least: float) -> list[str]:
+        """What is covered less than `least`, of all rows and of each finding. Empty is a pass."""
+        least = read_share("fail_under", least, "0.85")
+        short = [str(one) for one in self.findings if one.coverage < least and one.columns]
+        return [f"all rows: {wording.covered(self.overall)}"] * (self.coverage < least) + short
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything measured, in JSON's types: NaN becomes None, and infinity "inf"."""
+        head = {"status": self.status, "verdict": self.verdict, "coverage": self.coverage}
+        levels = [{"alpha": alpha, **vars(tally)} for alpha, tally in self.levels.items()]
+        return dict(_plain({**head, "n": self.n, **vars(self), "levels": levels}))
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """`to_dict` as text, which is also written to `path` if one is given."""
+        return _written(json.dumps(self.to_dict(), indent=2) + "\n", path)
+
+    def to_html(
+        self, path: str | os.PathLike[str] | None = None, *, title: str = "Coverage audit"
+    ) -> str:
+        """One page that needs no network and no script, also written to `path` if one is given."""
+        return _written(render(self, title, whole_page=True), path)
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return render(self, "Coverage audit", whole_page=False)
+
+
+def _written(text: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        with atomic_path(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+    return text
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Guarantee):
+        value = value.to_dict()
+    elif isinstance(value, Finding):
+        value = {"text": str(value)} | {k: v for k, v in vars(value).items() if k != "mask"}
+    elif is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value.tolist() if hasattr(value, "tolist") else value
