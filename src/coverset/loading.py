@@ -11,7 +11,7 @@ from coverset.parts.saved import Saveable, read
 
 # A file names types, never modules. These are the only modules that loading imports besides the
 # public ones: the homes of parts that are imported late.
-_LATE_MODULES = ("coverset.parts.rules.conditional", "coverset.parts.scores.ladder")
+_LATE_MODULES = ("coverset.parts.rules.conditional", "coverset.parts.rules.tabulated")
 
 
 def load(path: str | os.PathLike[str]) -> Any:

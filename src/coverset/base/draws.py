@@ -1,18 +1,20 @@
 """Random draws that depend on the seed and the row alone, never on the batch or the device."""
 
 import hashlib
+import re
 from typing import Any
 
 import numpy as np
 
 from coverset.base.arrays import Array, as_float64, like, namespace, pick
 from coverset.base.errors import InputError
-from coverset.base.labels import factorize
+from coverset.base.labels import require_labelled
 
 SCORE_STREAM, TIE_STREAM = 1, 2
 """Independent draws for one row: for a randomized score, and for breaking ties."""
 
 _MOST_COLUMNS = 16
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def _signed(value: int) -> int:
@@ -29,19 +31,20 @@ def _shift(bits: Array, places: int) -> Array:
     return (bits >> places) & ((1 << (64 - places)) - 1)
 
 
-def _mix(bits: Array) -> Array:
+def mix(bits: Array) -> Array:
+    """Scramble 64-bit integers, one to one."""
     for places, factor in _ROUNDS:
         bits = (bits ^ _shift(bits, places)) * factor
     return bits ^ _shift(bits, 31)
 
 
-_COLUMN_FACTORS = _mix(np.arange(1, _MOST_COLUMNS + 2, dtype=np.int64) * _signed(_GOLDEN)) | 1
+_COLUMN_FACTORS = mix(np.arange(1, _MOST_COLUMNS + 2, dtype=np.int64) * _signed(_GOLDEN)) | 1
 
 
 def uniform(keys: Array, seed: int, stream: int) -> Array:
     """A draw from (0, 1) for each 64-bit key."""
     digest = hashlib.blake2b(f"{seed}/{stream}".encode(), digest_size=8).digest()
-    bits = _mix(keys * _signed(_GOLDEN) + int.from_bytes(digest, "little", signed=True))
+    bits = mix(keys * _signed(_GOLDEN) + int.from_bytes(digest, "little", signed=True))
     return (as_float64(_shift(bits, 12)) + 0.5) * 2.0**-52
 
 
@@ -54,15 +57,14 @@ def read_seed(seed: Any) -> int:
 
 def id_keys(ids: Any) -> Array:
     """A 64-bit key for each of the caller's row ids."""
-    labels, codes = factorize("ids", ids)
-    if None in labels:
-        row = int(np.argmax(codes == labels.index(None)))
-        raise InputError("ids", "is missing. Every row needs an id.", row)
+    labels, codes = require_labelled("ids", ids)
     return np.array([_id_key(label) for label in labels], dtype=np.int64)[codes]
 
 
 def _id_key(label: Any) -> int:
-    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+    # 7, 7.0 and "7" are one id, so a file and a frame draw alike.
+    is_whole = label.is_integer() if isinstance(label, float) else _WHOLE.fullmatch(str(label))
+    if is_whole:
         return _signed(int(label))
     digest = hashlib.blake2b(str(label).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)

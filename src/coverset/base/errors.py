@@ -2,7 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_MUTED = ContextVar("muted", default=False)
 
 
 class InputError(ValueError):
@@ -27,10 +31,22 @@ class CoverageWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Raise a `CoverageWarning` that points at the caller's own line."""
+    if _MUTED.get():
+        return
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("coverset."):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, CoverageWarning, stacklevel=depth)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Silence `warn` in this thread alone, which `warnings.catch_warnings` cannot do."""
+    token = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
 
 
 def listed(items: Sequence[object], most: int = 5) -> str:

@@ -76,12 +76,18 @@ def places_in(known: Sequence[Any] | NDArray[Any], keys: Sequence[Any]) -> Ints:
     return np.array([place_of.get(key, -1) for key in keys], dtype=np.intp)
 
 
-def class_columns(name: str, y: Any, classes: NDArray[Any], *, unknown_ok: bool = False) -> Ints:
-    """The column of each truth. One with no column is an error or, with `unknown_ok`, -1."""
-    keys, codes = factorize(name, y)
+def require_labelled(name: str, values: Any) -> tuple[list[Any], Ints]:
+    """`factorize`, for labels of which none may be missing."""
+    keys, codes = factorize(name, values)
     if None in keys:
         row = first_true(codes == keys.index(None))
-        raise InputError(name, "is missing. Remove the row or supply its label.", row)
+        raise InputError(name, "is missing (NaN). Remove the row or supply its value.", row)
+    return keys, codes
+
+
+def class_columns(name: str, y: Any, classes: NDArray[Any], *, unknown_ok: bool = False) -> Ints:
+    """The column of each truth. One with no column is an error or, with `unknown_ok`, -1."""
+    keys, codes = require_labelled(name, y)
     columns = places_in(classes.tolist() if classes.dtype.kind != "M" else classes, keys)[codes]
     if not unknown_ok and (columns < 0).any():
         row = first_true(columns < 0)

@@ -12,6 +12,7 @@ from coverset.cli.layout import folded
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
 _GAPS = " \u00a0\u202f'\u2019"
+_ORNAMENTS = " \t\r\n\u00a0$€£¥%"
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -27,7 +28,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
     marks = set()
     for cell in cells:
-        as_point, as_comma = point.match(cell.strip()), comma.match(cell.strip())
+        as_point, as_comma = (form.match(cell.strip(_ORNAMENTS)) for form in (point, comma))
         if bool(as_point) != bool(as_comma):
             marks.add("." if as_point else ",")
     return marks
@@ -35,7 +36,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def is_ambiguous(cells: pl.Series) -> pl.Series:
     """Which cells are a thousand times larger under one decimal mark than under the other."""
-    return cells.str.strip_chars().str.contains(_AMBIGUOUS).fill_null(False)
+    return cells.str.strip_chars(_ORNAMENTS).str.contains(_AMBIGUOUS).fill_null(False)
 
 
 def is_blank(cells: pl.Series) -> pl.Series:
@@ -49,7 +50,7 @@ def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
         plain = cells.cast(pl.Float64, strict=False)
         if plain.null_count() == cells.null_count():
             return plain
-    cell = pl.first().str.strip_chars().str.replace("\u2212", "-", literal=True)
+    cell = pl.first().str.strip_chars(_ORNAMENTS).str.replace("\u2212", "-", literal=True)
     digits = cell.str.replace_all(f"[{'.' if mark == ',' else ','}{_GAPS}]", "").str.replace(
         ",", "."
     )

@@ -5,6 +5,12 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+
+def column(help: str) -> object:
+    """An option that names a column."""
+    return Option(metavar="COLUMN", help=help)
+
+
 TableFile = Annotated[
     Path, Argument(metavar="TABLE", help="A CSV, TSV or Parquet file, or - for standard input.")
 ]
@@ -22,9 +28,7 @@ Decimal = Annotated[
     Literal["point", "comma"] | None,
     Option(help="The file's decimal mark. Needed only where a number like 1,234 is ambiguous."),
 ]
-By = Annotated[
-    str | None, Option(metavar="COLUMN", help="Groups: coverage then holds within each one.")
-]
+By = Annotated[str | None, column("Groups: coverage then holds within each one.")]
 Side = Annotated[
     Literal["both", "upper", "lower", "equal-tailed"],
     Option(help="One bound alone, or two that each miss alpha / 2."),
@@ -49,8 +53,22 @@ ShiftTo = Annotated[
 LabelShift = Annotated[
     bool, Option("--label-shift", help="With --shift-to: the class shares moved, not the features.")
 ]
-
-
-def column(help: str) -> object:
-    """An option that names a column."""
-    return Option(metavar="COLUMN", help=help)
+Pred = Annotated[str | None, column("The model's predictions.")]
+Scale = Annotated[str | None, column("How hard each row is, above 0.")]
+Lower = Annotated[str | None, column("A quantile band's lower end.")]
+Upper = Annotated[str | None, column("A quantile band's upper end.")]
+Proba = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="The class probabilities: a,b,c or a pattern such as `p_*`."),
+]
+Weights = Annotated[str | None, column("Known covariate-shift weights.")]
+Features = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="Numeric columns along which coverage must hold."),
+]
+RowId = Annotated[
+    str | None, Option("--id", metavar="COLUMN", help="Row ids, to key a randomized score.")
+]
+Drop = Annotated[
+    list[str] | None, Option(metavar="COLUMNS", help="Columns that are not features, such as ids.")
+]

@@ -2,12 +2,13 @@
 
 import atexit
 import csv
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from coverset.cli.layout import Layout, find_layout, folded
 
 ROW = "\x00row"
 """The column that carries each row's number while a file is read."""
-_MOSTLY = 0.8
+_MOSTLY = 0.5
 
 
 def read_table(
@@ -144,6 +145,10 @@ class Table:
     def __len__(self) -> int:
         return self.frame.height
 
+    def take(self, rows: Any) -> "Table":
+        """The rows at the given positions."""
+        return Table(self.source, self.frame[rows], self.row_numbers[rows])
+
     def find(self, name: str) -> str | None:
         """The file's own spelling of a column's name, or None if it has no such column."""
         if name in self.frame.columns:
@@ -164,6 +169,19 @@ class Table:
                 f"Its columns are {listed(self.frame.columns, 12)}."
             )
         return self.frame[found]
+
+    def expand(self, patterns: Iterable[str] | None) -> list[str]:
+        """The columns that some names, lists such as a,b and patterns such as p_* stand for."""
+        found: list[str] = []
+        for pattern in patterns or ():
+            for part in [pattern] if self.find(pattern) else pattern.split(","):
+                start, star, end = folded(part).partition("*")
+                shape = re.compile(f"{re.escape(start)}.+{re.escape(end)}", re.DOTALL)
+                matches = [
+                    name for name in self.frame.columns if star and shape.fullmatch(folded(name))
+                ]
+                found += matches or [self.column(part).name]
+        return list(dict.fromkeys(found))
 
     def error(self, name: str | None, row: int | None, problem: str) -> ValueError:
         """An error about a column, or one of its cells."""
@@ -229,6 +247,39 @@ class Table:
         """Several columns as a matrix of floats."""
         return np.column_stack([self.numbers(name) for name in names])
 
+    def times(self, name: str) -> Floats:
+        """A column of dates or numbers, as numbers in the same order."""
+        from coverset.models.columns import DATE_STYLES, parse
+
+        cells = self.column(name)
+        if cells.dtype.is_temporal():
+            return replace(self, frame=cells.to_physical().to_frame()).numbers(name)
+        if self.holds_numbers(name):
+            return self.numbers(name)
+        texts, codes = factorize(name, cells.cast(pl.String).str.strip_chars().fill_null(""))
+        probe = texts[:: len(texts) // 200 + 1]
+        fits = {
+            style: sum(not np.isnan(parse(text, style)) for text in probe) for style in DATE_STYLES
+        }
+        styles = (
+            ["ISO"]
+            if fits["ISO"] == max(fits.values())
+            else [s for s in fits if fits[s] == max(fits.values())]
+        )
+        readings = [np.array([parse(text, style) for text in texts])[codes] for style in styles]
+        whole = [days for days in readings if not np.isnan(days).any()]
+        if not whole:
+            row = max(int(np.isnan(days).argmax()) for days in readings)
+            raise self.error(name, row, f"{cells[row]!r} is not a date. Write it like 2024-01-31.")
+        if (differs := np.ptp(whole, axis=0) > 0).any():
+            row = int(differs.argmax())
+            raise self.error(
+                name,
+                row,
+                f"{cells[row]!r} may have the day or the month first. Write dates like 2024-01-31.",
+            )
+        return np.asarray(whole[0])
+
     def labels(self, name: str, known: Sequence[Any] | None = None) -> NDArray[Any]:
         """A column as labels, None where blank, matched to the `known` ones however spelled."""
         cells, codes = factorize(name, self.column(name))
@@ -245,19 +296,11 @@ class Table:
         cells = cells.filter(~is_blank(cells))
         unread = parse_numbers(cells, ".").is_null() & parse_numbers(cells, ",").is_null()
         is_code = cells.str.contains(r"^\s*0\d+\s*$").any()  # such as the postcode 02134
-        return not is_code and unread.sum() <= (1 - _MOSTLY) * len(cells)
+        return not is_code and unread.sum() < max(_MOSTLY * len(cells), 1)
 
-    def typed(self, names: Iterable[str], text: Iterable[str] = ()) -> pl.DataFrame:
+    def features(self, is_numeric: dict[str, bool]) -> pl.DataFrame:
         """Columns as a model wants them: numbers as floats, other text trimmed, blanks null."""
-        as_text = {self.column(name).name for name in text}
-        return pl.DataFrame(
-            [
-                self.feature(
-                    name, self.column(name).name not in as_text and self.holds_numbers(name)
-                )
-                for name in names
-            ]
-        )
+        return pl.DataFrame([self.feature(name, flag) for name, flag in is_numeric.items()])
 
     def feature(self, name: str, is_numeric: bool) -> pl.Series:
         """One column for a model, under the name asked for."""

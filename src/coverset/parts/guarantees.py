@@ -13,7 +13,7 @@ from coverset.parts.saved import Saveable
 
 
 class Promise(NamedTuple):
-    """One row of the table. In `claim`, {coverage}, {alpha} and {n} stand for their values."""
+    """One row. In `claim`, {coverage} and {alpha} are percentages, {level} plain."""
 
     kind: str  # "finite-sample", "approximate" or "long-run"
     claim: str
@@ -27,6 +27,7 @@ _IID = "calibration and new rows are independent draws from one distribution"
 _COVERED = "The truth is covered with probability at least {coverage}"
 _ON_AVERAGE = _COVERED + ", on average over rows"
 _ABOUT = "The truth is covered with probability about {coverage}"
+_NEARLY = "The truth is covered with probability at least about {coverage}"
 _EXACT, _ROUGH, _LONG_RUN = "finite-sample", "approximate", "long-run"
 _BARBER_2021 = "Barber, Candes, Ramdas and Tibshirani 2021"
 _VOVK_2005 = "Vovk, Gammerman and Shafer 2005"
@@ -86,6 +87,12 @@ PROMISES: dict[str, Promise] = {
         "(with estimated shares, coverage is approximate)",
         "Podkopaev and Ramdas 2021",
     ),
+    "estimated-shares": Promise(
+        _ROUGH,
+        _ABOUT + " in the shifted population",
+        "only the class shares shift and the estimated shares are near the true ones",
+        "Podkopaev and Ramdas 2021",
+    ),
     "recency": Promise(
         _ROUGH,
         _COVERED + ", less a gap that is zero without drift and grows with recent drift",
@@ -104,9 +111,15 @@ PROMISES: dict[str, Promise] = {
     "cross-conformal": Promise(_EXACT, _ON_AVERAGE, _ALL_EXCHANGEABLE, "Vovk and Wang 2020"),
     "grouped-folds": Promise(
         _ROUGH,
-        _ABOUT + " for a row of a new group",
+        _NEARLY + " for a row of a new group",
         "whole groups are exchangeable and of similar size",
         "Lee, Barber and Willett 2023",
+    ),
+    "stratified-folds": Promise(
+        _ROUGH,
+        _NEARLY,
+        _ALL_EXCHANGEABLE + " and choosing folds by label changes little",
+        "Vovk and Wang 2020",
     ),
     "out-of-bag": Promise(
         _ROUGH,
@@ -148,10 +161,21 @@ PROMISES: dict[str, Promise] = {
     ),
     "distribution": Promise(
         _EXACT,
-        "The chance that the truth falls below any predicted quantile is that quantile's level, "
-        "to within 1/(n+1) for the n rows that calibrate it",
+        "The truth falls beyond a predicted quantile at most as often as its level says and, without ties, within 1/(n+1) of that for the n rows that calibrate it",
         _EXCHANGEABLE,
         "Vovk, Shen, Manokhin and Xie 2019",
+    ),
+    "weighted-distribution": Promise(
+        _EXACT,
+        "In the shifted population, the truth falls beyond a predicted quantile at most as often as its level says",
+        "only the features shift and the weights are their true density ratio (with estimated weights, it is approximate)",
+        "Tibshirani, Barber, Candes and Ramdas 2019",
+    ),
+    "approximate-distribution": Promise(
+        _ROUGH,
+        "The truth falls beyond a predicted quantile about as often as its level says",
+        "the calibration rows, as weighted, are like the new rows",
+        "Barber, Candes, Ramdas and Tibshirani 2023",
     ),
     "venn-abers": Promise(
         _EXACT,
@@ -168,15 +192,33 @@ PROMISES: dict[str, Promise] = {
     ),
     "expected-risk": Promise(
         _EXACT,
-        "The expected loss on a new row is at most {alpha}",
+        "The expected loss on a new row is at most {level}",
         _EXCHANGEABLE + " and the loss is bounded and monotone in the threshold",
         "Angelopoulos et al. 2024",
     ),
     "bounded-risk": Promise(
         _EXACT,
-        "The risk is at most {alpha}",
+        "The mean loss over new rows is at most {level}",
         _IID + " and the loss is bounded",
         "Bates et al. 2021; Angelopoulos et al. 2025",
+    ),
+    "recall": Promise(
+        _EXACT,
+        "Over new rows that have true labels, the mean share of them that is missed is at most {alpha}",
+        _EXCHANGEABLE,
+        "Angelopoulos et al. 2024; Bates et al. 2021",
+    ),
+    "precision": Promise(
+        _EXACT,
+        "Among the rows flagged, the share that are not positive is at most {alpha}",
+        _IID,
+        "Angelopoulos et al. 2025",
+    ),
+    "abstention": Promise(
+        _EXACT,
+        "Among the rows answered, the share answered wrongly is at most {alpha}",
+        _IID,
+        "Angelopoulos et al. 2025",
     ),
     "joint": Promise(
         _EXACT,
@@ -207,6 +249,9 @@ REFUSALS: dict[frozenset[str], str] = {
         ],
         _ONE_SHIFT: list(combinations(("weights", "decay", "class_weights"), 2)),
         _OWN_GROUPS: [("features", "groups")],
+        "folds mix earlier and later rows, so models would train on the future": [
+            ("folds", "ordered")
+        ],
         "per-class coverage already holds under any label shift": [("class_weights", "per_class")],
         _NOT_BUILT: [
             *(("features", other) for other in ("weights", "decay", "class_weights", "per_class")),
@@ -291,7 +336,9 @@ class Guarantee(Saveable):
 
     def __str__(self) -> str:
         claim = PROMISES[self.method].claim.format(
-            coverage=percent(self.coverage or 0), alpha=percent(self.alpha or 0), n=self.n
+            coverage=percent(self.coverage or 0),
+            alpha=percent(self.alpha or 0),
+            level=f"{self.alpha or 0:g}",
         )
         if self.delta is not None:
             claim += f", for at least {percent(1 - self.delta)} of calibration sets"

@@ -55,7 +55,7 @@ class Saveable:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this object to `path`, whole or not at all. `coverset.load` reads it back."""
         members: dict[str, Any] = {}
-        content = _encode(self, members)
+        content = _encode(self, members, {})
         manifest = json.dumps({"format": FORMAT, "version": VERSION, "content": content}).encode()
         if len(manifest) > _MOST_MANIFEST_BYTES or sum(map(len, members.values())) > MOST_BYTES:
             raise FormatError(f"Cannot save {path}: it is past the format's limit of 8 GiB.")
@@ -72,7 +72,10 @@ def _shrinks(data: Any) -> bool:
     return len(zlib.compress(sample, 1)) < 0.8 * len(sample)
 
 
-def _encode(value: Any, members: dict[str, Any]) -> Any:
+def _encode(value: Any, members: dict[str, Any], models: dict[int, Any]) -> Any:
+    def encode(child: Any) -> Any:
+        return _encode(child, members, models)
+
     def store(suffix: str, data: Any) -> str:
         name = f"{len(members)}.{suffix}"
         members[name] = data
@@ -87,23 +90,25 @@ def _encode(value: Any, members: dict[str, Any]) -> Any:
     if type(value) is Fraction:
         return {"$fraction": [value.numerator, value.denominator]}
     if type(value) is list:
-        return [_encode(item, members) for item in value]
+        return [encode(item) for item in value]
     if type(value) is tuple:
-        return {"$tuple": _encode(list(value), members)}
+        return {"$tuple": encode(list(value))}
     if type(value) is dict:
         if all(type(key) is str and not key.startswith("$") for key in value):
-            return {key: _encode(item, members) for key, item in value.items()}
-        return {"$pairs": _encode([list(pair) for pair in value.items()], members)}
+            return {key: encode(item) for key, item in value.items()}
+        return {"$pairs": encode([list(pair) for pair in value.items()])}
     if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
-        cells = _encode(value.ravel().tolist(), members)
+        cells = encode(value.ravel().tolist())
         return {"$labels": cells, "text": value.dtype.kind == "U", "shape": list(value.shape)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufMm":
         raw = value.astype(value.dtype.newbyteorder("<"), order="C", copy=False)
         name = store("bin", raw.reshape(-1).view(np.uint8).data)
         return {"$array": name, "dtype": raw.dtype.str, "shape": list(raw.shape)}
     if isinstance(value, Saveable):
-        return {"$type": value.saved_name(), **_encode(value.state(), members)}
-    return {"$model": store("skops", foreign.dumps(value))}
+        return {"$type": value.saved_name(), **encode(value.state())}
+    if id(value) not in models:  # an estimator holds a trained model twice
+        models[id(value)] = value, store("skops", foreign.dumps(value))
+    return {"$model": models[id(value)][1]}
 
 
 def read(path: str | os.PathLike[str], find_type: Callable[[str], type[Saveable]]) -> Saveable:

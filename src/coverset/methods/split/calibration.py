@@ -15,7 +15,7 @@ from coverset.base.errors import InputError, warn
 from coverset.base.ranks import Level, each_level, is_several, read_level
 from coverset.parts.guarantees import Guarantee, require_theorem
 from coverset.parts.rules.marginal import Marginal
-from coverset.parts.rules.rule import NO_EXTRAS, Extras, Rule
+from coverset.parts.rules.rule import NO_EXTRAS, Extras, Groups, Rule
 from coverset.parts.saved import Saveable
 
 Result = TypeVar("Result")
@@ -75,12 +75,15 @@ class Calibration(Saveable):
         A weaker guarantee than the rule's own, where the caller knows that one applies.
     columns : dict
         Which column of a file held each input, so that the command line finds them again.
+    ratio : DensityRatio or None
+        What estimated the weights, so that the command line can weigh new rows.
     """
 
     rules: list[Rule]
     options: list[str] = field(default_factory=list)
     method: str | None = None
     columns: dict[str, Any] = field(default_factory=dict)
+    ratio: Any = None
 
     unbounded: ClassVar[str]
     """What an infinite threshold means to the user."""
@@ -97,6 +100,20 @@ class Calibration(Saveable):
     def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
         """What predictions at this level would promise."""
         return self._guarantee(read_level(alpha, delta))
+
+    def thresholds(self, *, alpha: float = 0.1, delta: float | None = None) -> Any:
+        """The threshold of the score at a level, to apply elsewhere.
+
+        It is a number; a list with one for each tail or class; or a mapping from group to those.
+        It is None where every row has its own, as with `weights` or `features`.
+        """
+        if {"weights", "features"} & set(self.options):
+            return None
+        labels = self.rules[0].group_labels()
+        extras = NO_EXTRAS if labels is None else Extras(Groups(labels, np.arange(len(labels))))
+        found = np.column_stack(self._solve(read_level(alpha, delta), extras)[0]).tolist()
+        rows = [row[0] if len(row) == 1 else row for row in found]
+        return rows[0] if labels is None else dict(zip(labels, rows, strict=True))
 
     def _guarantee(self, level: Level) -> Guarantee:
         if level.delta is not None:

@@ -85,6 +85,9 @@ class Mondrian(Rule):
         sizes = [part.n for part in self.parts[:-1]]
         return self.rule.details() | {"groups": len(sizes), "smallest_group": min(sizes, default=0)}
 
+    def group_labels(self) -> list[Any]:
+        return self.labels
+
     def take(self, rows: Ints) -> Self:
         return type(self)(self.rule.take(rows), self.labels, self.codes[rows])
 
@@ -145,6 +148,9 @@ class PerClass(Rule):
 
     def details(self) -> dict[str, Any]:
         return {"smallest_class": min(part.n for part in self.parts)}
+
+    def group_labels(self) -> list[Any] | None:
+        return self.rule.group_labels()
 
 
 @dataclass(eq=False, repr=False)

@@ -81,6 +81,10 @@ class Rule(Saveable):
         """Figures that the guarantee should report."""
         return {}
 
+    def group_labels(self) -> list[Any] | None:
+        """The groups that it tells apart, if any."""
+        return None
+
     def take(self, rows: Ints) -> Self:
         """The same rule on some of its calibration rows."""
         raise NotImplementedError

@@ -25,6 +25,12 @@ class Forecast:
     lower: Array | None = None
     upper: Array | None = None
 
+    def scaled(self) -> "Forecast":
+        """The point with a scale, if it has one: a ladder of bands gives its mean width."""
+        if self.lower is None or self.upper is None or self.lower.ndim == 1:
+            return Forecast(self.pred, self.scale)
+        return Forecast(self.pred, (self.upper - self.lower).mean(axis=1))
+
     def take(self, rows: Any) -> "Forecast":
         """The forecast of the given rows."""
         parts = (self.pred, self.scale, self.lower, self.upper)
@@ -122,9 +128,7 @@ class Residual(IntervalScore):
         )
 
     def tails(self) -> tuple[IntervalScore, ...]:
-        if self.side != "equal-tailed":
-            return (self,)
-        return replace(self, side="lower"), replace(self, side="upper")
+        return _tails(self)
 
 
 class Absolute(Residual):
@@ -141,6 +145,42 @@ class CQR(Residual):
     """max(lower - y, y - upper): a quantile band, resized (Romano, Patterson and Candes 2019)."""
 
     uses_band = True
+
+
+@dataclass
+class Sided(IntervalScore):
+    """Any score that grows away from the prediction, with one side's misses counted alone."""
+
+    inner: IntervalScore
+    side: str
+
+    def score(self, y: Array, forecast: Forecast) -> Array:
+        is_counted = y > forecast.pred if self.side == "upper" else y < forecast.pred
+        return namespace(y).where(is_counted, self.inner.score(y, forecast), 0.0)
+
+    def bounds(self, threshold: Array, forecast: Forecast) -> tuple[Array, Array]:
+        xp, pred = namespace(forecast.pred), forecast.pred
+        lower, upper = self.inner.bounds(threshold, forecast)
+        if self.side == "upper":
+            return pred - math.inf, xp.maximum(upper, pred)
+        return xp.minimum(lower, pred), pred + math.inf
+
+    def tails(self) -> tuple[IntervalScore, ...]:
+        return _tails(self)
+
+
+def _tails(score: Residual | Sided) -> tuple[IntervalScore, ...]:
+    if score.side != "equal-tailed":
+        return (score,)
+    return replace(score, side="lower"), replace(score, side="upper")
+
+
+def with_side(score: IntervalScore, side: str) -> IntervalScore:
+    """A two-sided `score`, turned to the given side."""
+    require_choice("side", side, SIDES)
+    if side == "both":
+        return score
+    return replace(score, side=side) if isinstance(score, Residual) else Sided(score, side)
 
 
 def choose_score(forecast: Forecast, side: str = "both", score: Any = None) -> IntervalScore:

@@ -1,0 +1,87 @@
+"""Copy a table of any size to a file, with columns added batch by batch."""
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from coverset.base.files import atomic_path
+from coverset.cli.output import progress_bar
+from coverset.cli.tables import ROW, Source, Table
+
+
+def is_parquet(output: Path | None) -> bool:
+    """Whether a file's name asks for Parquet."""
+    return output is not None and output.suffix.lower() in (".parquet", ".pq")
+
+
+def first_rows(source: Source) -> Table:
+    """A few rows, to learn the output's columns and to fail before anything is written."""
+    with source.reading():
+        table = source.table(source.scan().head(1000).collect())
+    if not len(table):
+        raise ValueError(f"{source.name} has a header but no rows.")
+    return table.take(slice(4))
+
+
+def stream(
+    source: Source, output: Path | None, schema: pl.Schema, extend: Callable[[Table], pl.DataFrame]
+) -> None:
+    """Write `extend` of each batch, in order. The file appears only once it is whole."""
+    stop, failures = threading.Event(), []
+    rows = source.scan()
+    with progress_bar() as report, source.reading():
+        if source.layout is None:
+            total = rows.select(pl.len()).collect().item()
+        else:
+            total = source.path.stat().st_size / source.layout.row_bytes
+
+        def work(batch: pl.DataFrame) -> pl.DataFrame:
+            if stop.is_set():
+                raise InterruptedError
+            table = source.table(batch)
+            try:
+                extended = extend(table) if len(table) else schema.to_frame()
+            except Exception as error:  # Polars would wrap it in an error of its own
+                failures.append((batch[ROW][0], error))
+                raise
+            report(batch[ROW].max() or 0, total, "Predicting")  # type: ignore[arg-type]
+            return extended
+
+        extended = rows.map_batches(
+            work,
+            schema=schema,
+            streamable=True,
+            predicate_pushdown=False,
+            projection_pushdown=False,
+            slice_pushdown=False,
+        )
+        opened = nullcontext(sys.stdout.buffer) if output is None else atomic_path(output)
+        # The main thread only waits, so that it can take a signal and clean up.
+        with opened as partial, ThreadPoolExecutor(1) as pool:
+            try:
+                pool.submit(_write, extended, partial, output, source).result()
+            except Exception:
+                if failures:
+                    raise min(failures, key=lambda failure: failure[0])[1] from None
+                raise
+            finally:
+                stop.set()
+
+
+def _write(rows: pl.LazyFrame, target: Any, output: Path | None, source: Source) -> None:
+    if is_parquet(output):
+        rows.sink_parquet(target)
+        return
+    separator = "," if source.layout is None else source.layout.separator
+    suffix = "" if output is None else output.suffix.lower()
+    if suffix in (".tsv", ".tab"):
+        separator = "\t"
+    elif suffix == ".csv" and separator == "\t":
+        separator = ","
+    rows.sink_csv(target, separator=separator, decimal_comma=source.mark() == ",")

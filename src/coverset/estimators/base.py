@@ -1,0 +1,322 @@
+"""What the regressor and the classifier share: the split, the per-row extras, and saving."""
+
+import math
+import sys
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self, TypedDict
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state, get_tags
+
+from coverset.base.arrays import Ints
+from coverset.base.checks import as_weights
+from coverset.base.draws import read_seed
+from coverset.base.errors import InputError
+from coverset.base.rows import column_names, shared_index, take_column, take_rows
+from coverset.estimators.inputs import Inputs
+from coverset.estimators.leak import TrainingRows
+from coverset.methods.split.calibration import given
+from coverset.parts.guarantees import Guarantee, require_theorem
+from coverset.parts.saved import Saveable
+
+
+class FitOptions(TypedDict, total=False):
+    """The keyword arguments of `fit`.
+
+    They stay out of its signature because scikit-learn takes a named `sample_weight` to mean that
+    a weight of 2 equals a repeated row, which no random split can honour.
+    """
+
+    sample_weight: Any
+    groups: Any
+    ids: Any
+    X_target: Any
+
+
+class ConformalEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
+    """A model and its calibration. A subclass gives `_read_target`, `_train` and `_calibrate`."""
+
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"sample_weight": None, "groups": None}
+
+    estimator: Any
+    cv: Any
+    minmax: bool
+    group_by: Any
+    weight_by: Any
+    condition_on: Any
+    decay: float | None
+    ordered: bool
+    calibration_size: float | None
+    effort: str
+    n_jobs: int | None
+    verbose: Any
+    random_state: Any
+
+    def _read_target(self, y: Any) -> Any:
+        raise NotImplementedError
+
+    def _train(self, X: Any, y: Any, every_y: Any, **settings: Any) -> Any:
+        """The predictor that `X` and `y` train."""
+        raise NotImplementedError
+
+    def _train_folds(self, X: Any, y: Any, ids: Any, **settings: Any) -> Any:
+        """The fold models and their scores."""
+        raise NotImplementedError
+
+    def _adopt(self, X: Any, y: Any) -> Ints:
+        """Take the trained `estimator` as the predictor, and return the rows left to calibrate."""
+        raise NotImplementedError
+
+    def _calibrate(self, X: Any, y: Any, ids: Any, X_target: Any) -> Any:
+        """The calibration of the predictor."""
+        raise NotImplementedError
+
+    def _options(self) -> list[str]:
+        """The settings in use, as the table of refusals names them."""
+        return given(
+            folds=self.cv,
+            groups=self.group_by,
+            weights=self.weight_by,
+            features=self.condition_on,
+            decay=self.decay,
+            ordered=self.ordered,
+        )
+
+    def _fit(self, X: Any, y: Any, options: FitOptions) -> Self:
+        if unknown := sorted(options.keys() - FitOptions.__annotations__.keys()):
+            raise TypeError(f"fit() got an unexpected keyword argument {unknown[0]!r}")
+        weight, groups, ids, X_target = map(options.get, FitOptions.__annotations__)
+        if self.cv is None and (groups is not None or self.minmax):
+            raise InputError("minmax" if self.minmax else "groups", "is only for use with `cv`.")
+        names = _target_names(y)
+        y = self.check(X, y, X_target=X_target, sample_weight=weight, groups=groups, ids=ids)
+        if len(y) < 2:
+            raise InputError("X", f"has {len(y)} sample(s). Training and calibration need more.")
+        weight = None if weight is None else as_weights("sample_weight", weight)
+        # A failure halfway must not leave a new model beside an old calibration.
+        fitted = self.from_state(self.get_params(deep=False))
+        fitted._start(X, names)
+        settings = {"effort": self.effort, "seed": fitted.seed_, "progress": self._progress()}
+        if self.cv is not None:
+            settings |= {
+                "cv": self.cv,
+                "groups": groups,
+                "minmax": self.minmax,
+                "n_jobs": self.n_jobs,
+            }
+            fitted.predictor_ = fitted._train_folds(X, y, ids, sample_weight=weight, **settings)
+        else:
+            training, held = fitted._split(len(y))
+            settings["sample_weight"] = None if weight is None else weight[training]
+            fitted.predictor_ = fitted._train(take_rows(X, training), y[training], y, **settings)
+            fitted.trained_on_ = TrainingRows.of(X, y, training)
+            fitted.held_out_ = held
+            fitted._calibrate_rows(X, y, held, ids, X_target)
+        return self._become(fitted)
+
+    def calibrate(self, X: Any, y: Any, *, ids: Any = None, X_target: Any = None) -> Self:
+        """Calibrate on rows that the model never trained on, in place of any earlier calibration.
+
+        The model is the one that `fit` trained or, without `fit`, the already trained `estimator`.
+
+        Parameters
+        ----------
+        X, y
+            The rows, as `fit` takes them.
+        ids : array-like, optional
+            An id for each row, to key the draws of a randomized score.
+        X_target : table, optional
+            Unlabelled rows like those to come. Coverage is then aimed at their population.
+        """
+        if self.cv is not None:
+            raise InputError("cv", "calibrates within `fit`. Set cv=None to use `calibrate`.")
+        names = _target_names(y)
+        y = self.check(X, y, X_target=X_target, ids=ids)
+        if getattr(self, "trained_on_", None) is not None:
+            fitted, X, rows = self.from_state(self.state()), self._matched(X), np.arange(len(y))
+            self.trained_on_.refuse_leak(X, y)
+        elif self.estimator is None:
+            raise NotFittedError("There is no model yet. Call `fit`, or pass a trained estimator.")
+        else:
+            fitted = self.from_state(self.get_params(deep=False))
+            fitted._start(X, names)
+            rows = fitted._adopt(X, y)
+        fitted._calibrate_rows(X, y, rows, ids, X_target)
+        return self._become(fitted)
+
+    def check(self, X: Any, y: Any, *, X_target: Any = None, **per_row: Any) -> Any:
+        """Refuse bad settings or truths, as `fit` would, without training. Return `y` as read."""
+        if X_target is not None and self.weight_by is not None:
+            raise InputError("X_target", "estimates weights, and `weight_by` gives them. Use one.")
+        require_theorem(*self._options(), *([] if X_target is None else [self._shift_option()]))
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        shared_index(X=X, y=y, **per_row)
+        return self._read_target(y)
+
+    def _shift_option(self) -> str:
+        return "weights"
+
+    def _start(self, X: Any, target_names: list[Any] | None) -> None:
+        state = self.random_state
+        is_seed = isinstance(state, Integral)
+        self.seed_ = (
+            read_seed(state) if is_seed else int(check_random_state(state).randint(2**31 - 1))
+        )
+        self.inputs_ = Inputs.of(X)
+        self.target_names_ = target_names
+        self.trained_on_: Any = None
+        self.calibration_: Any = None
+        self.ratio_: Any = None
+
+    def _become(self, fitted: Self) -> Self:
+        for name in list(filter(_is_learnt, vars(self))):
+            delattr(self, name)
+        vars(self).update({name: value for name, value in vars(fitted).items() if _is_learnt(name)})
+        return self
+
+    def _split(self, n: int) -> tuple[Ints, Ints]:
+        """The rows that train and those that calibrate. Stratifying would void the guarantee."""
+        from coverset.models.holdout import calibration_rows
+
+        size = self.calibration_size
+        if size is None:
+            held = min(max(calibration_rows(n), 1), n - 1)
+        elif isinstance(size, Real) and 0 < size < (n if isinstance(size, Integral) else 1):
+            held = int(size) if isinstance(size, Integral) else min(math.ceil(size * n), n - 1)
+        else:
+            raise InputError(
+                "calibration_size", f"must be a share below 1 or a count below {n:,}, not {size!r}."
+            )
+        in_order = self.ordered or self.decay is not None
+        rows = np.arange(n) if in_order else np.random.default_rng(self.seed_).permutation(n)
+        return np.sort(rows[:-held]), np.sort(rows[-held:])
+
+    def _calibrate_rows(self, X: Any, y: Any, rows: Ints, ids: Any, X_target: Any) -> None:
+        self.ratio_ = None
+        X_target = None if X_target is None else self.inputs_.matched(X_target, type(self).__name__)
+        if X_target is not None and self._shift_option() == "weights":
+            from coverset.methods.shift import density_ratio
+
+            self.ratio_ = density_ratio(X, X_target, random_state=self.seed_)
+        if len(rows) < len(y):
+            X, y, ids = take_rows(X, rows), y[rows], None if ids is None else take_rows(ids, rows)
+        try:
+            self.calibration_ = self._calibrate(X, y, ids, X_target)
+        except InputError as error:  # name the caller's row, not its place among the held-out ones
+            row = None if error.row is None else int(rows[error.row])
+            raise InputError(error.argument, error.problem, row) from None
+        self.calibration_.method = self._weaker_guarantee() or self.calibration_.method
+
+    def _weaker_guarantee(self) -> str | None:
+        if self.ratio_ is not None:
+            return "estimated-weights"
+        return "time-split" if self.ordered and self.decay is None else None
+
+    def _extras(self, X: Any) -> dict[str, Any]:
+        """The groups, weights and features of the rows of `X`, for those in use."""
+        sources = (
+            ("groups", "group_by", self.group_by),
+            ("weights", "weight_by", self.weight_by if self.ratio_ is None else self.ratio_),
+            ("features", "condition_on", self.condition_on),
+        )
+        extras = {
+            name: _select(X, source, setting)
+            for name, setting, source in sources
+            if source is not None
+        }
+        if extras:
+            shared_index(X=X, **extras)
+        return extras
+
+    def _matched(self, X: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `calibrate` first.")
+        return self.inputs_.matched(X, type(self).__name__)
+
+    def _progress(self) -> Callable[[int, int, str], None] | None:
+        if callable(self.verbose) or not self.verbose:
+            return self.verbose or None
+        return lambda done, total, what: print(f"[{done}/{total}] {what}", file=sys.stderr)
+
+    def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
+        """What predictions at this level would promise."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `calibrate` first.")
+        if self.calibration_ is None:
+            require_theorem("folds", *given(delta=delta))
+            return self.predictor_.guarantee(alpha=alpha)  # type: ignore[no-any-return]
+        return self.calibration_.guarantee(alpha=alpha, delta=delta)  # type: ignore[no-any-return]
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns seen at fit."""
+        if self.inputs_.width is None:
+            raise AttributeError("n_features_in_")
+        return self.inputs_.width
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the columns seen at fit."""
+        if self.inputs_.names is None:
+            raise AttributeError("feature_names_in_")
+        return np.array(self.inputs_.names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "predictor_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if self.estimator is None:
+            tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        elif hasattr(self.estimator, "__sklearn_tags__"):
+            tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+    def state(self) -> dict[str, Any]:
+        learnt = {name: value for name, value in vars(self).items() if _is_learnt(name)}
+        return dict(self.get_params(deep=False)) | learnt
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        restored = cls(**{name: value for name, value in state.items() if not _is_learnt(name)})
+        vars(restored).update(state)
+        return restored
+
+
+def _target_names(y: Any) -> list[Any] | None:
+    name = getattr(y, "name", None)
+    return column_names(y) or ([name] if isinstance(name, str) and name else None)
+
+
+def _is_learnt(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _select(X: Any, source: Any, setting: str) -> Any:
+    """The values that a function, a column or a list of columns gives for the rows of `X`."""
+    if callable(source):
+        return source(X)
+    if not isinstance(source, list | tuple):
+        return take_column(X, source, setting)
+    columns = [np.asarray(take_column(X, column, setting)) for column in source]
+    if setting != "group_by":
+        return np.column_stack(columns)
+    return [" / ".join(map(str, row)) for row in zip(*(c.tolist() for c in columns), strict=True)]
+
+
+def index_of(X: Any) -> Any:
+    """The pandas index of `X`, if it has one."""
+    return X.index if hasattr(X, "iloc") else None
+
+
+def with_index(found: Any, X: Any) -> Any:
+    """One result, or one for each level, given the index of `X`."""
+    for result in found.values() if isinstance(found, dict) else [found]:
+        result.index = index_of(X)
+    return found

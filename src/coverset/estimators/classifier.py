@@ -1,0 +1,220 @@
+"""Label sets from a scikit-learn estimator."""
+
+from typing import Any, Self, Unpack
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from coverset.base.arrays import Floats, Ints
+from coverset.base.checks import require_choice
+from coverset.base.labels import as_labels, require_labelled
+from coverset.estimators.base import ConformalEstimator, FitOptions, index_of, with_index
+from coverset.estimators.classes import (
+    class_probabilities,
+    model_classes,
+    train_classifier,
+    with_new_labels,
+)
+from coverset.methods.split.calibration import given
+from coverset.methods.split.sets import calibrate_sets
+from coverset.parts.guarantees import require_theorem
+from coverset.parts.scores.names import choose_set_score
+
+
+class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]
+    """A classifier whose label sets hold the truth at a chosen rate.
+
+    Parameters
+    ----------
+    estimator : object, optional
+        Any classifier or pipeline with `predict_proba` or `decision_function`. None is the
+        built-in model, which takes a raw table.
+    nonconformity : {"auto", "lac", "margin", "top-k", "aps", "raps", "saps"} or SetScore
+        "auto" is "lac", which gives the smallest sets.
+    per_class : bool or "clustered"
+        Make coverage hold within each true class or, for many rare classes, each cluster of them.
+    shift : {"covariate", "label"}
+        What differs in `X_target`: the features' distribution, or the classes' shares.
+    cv, minmax, group_by, condition_on, weight_by, decay, ordered
+        As for `ConformalRegressor`. With `cv`, the sets are cross-conformal.
+    calibration_size, effort, n_jobs, verbose, random_state
+        As for `ConformalRegressor`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        Every label seen in training or calibration.
+    estimator_ : object
+        The trained model.
+    calibration_ : SetCalibration or None
+        Its calibration; None with `cv`.
+    held_out_ : ndarray
+        The positions of the rows that `fit` kept from training.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ConformalClassifier(GaussianNB()).fit(X, y).predict_set(X[:1], alpha=0.1).labels
+    [[0]]
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        nonconformity: Any = "auto",
+        per_class: bool | str = False,
+        shift: str = "covariate",
+        cv: Any = None,
+        minmax: bool = False,
+        group_by: Any = None,
+        condition_on: Any = None,
+        weight_by: Any = None,
+        decay: float | None = None,
+        ordered: bool = False,
+        calibration_size: float | None = None,
+        effort: str = "balanced",
+        n_jobs: int | None = None,
+        verbose: Any = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.nonconformity = nonconformity
+        self.per_class = per_class
+        self.shift = shift
+        self.cv = cv
+        self.minmax = minmax
+        self.group_by = group_by
+        self.condition_on = condition_on
+        self.weight_by = weight_by
+        self.decay = decay
+        self.ordered = ordered
+        self.calibration_size = calibration_size
+        self.effort = effort
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, **options: Unpack[FitOptions]) -> Self:
+        """Split the rows, train a copy of the model on one part and calibrate on the other.
+
+        Parameters
+        ----------
+        X : table
+            Anything that the model takes. It reaches the model as it is.
+        y : array-like
+            The true labels.
+        **options
+            `sample_weight` goes to the model, and `groups` to the `cv` splitter. `ids` and
+            `X_target` are as for `calibrate`.
+        """
+        return self._fit(X, y, options)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The model's probabilities, with a column for each of `classes_`."""
+        X = self._matched(X)
+        if self.cv is not None:
+            return np.asarray(self.predictor_.predict_proba(X))
+        return class_probabilities(self.predictor_, X, self.classes_)
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest label of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_set(
+        self,
+        X: Any,
+        *,
+        alpha: Any = 0.1,
+        delta: float | None = None,
+        nonempty: bool = False,
+        ids: Any = None,
+    ) -> Any:
+        """Label sets that miss at the rate `alpha`. See `SetCalibration.predict`."""
+        X = self._matched(X)
+        if self.calibration_ is None:
+            require_theorem("folds", *given(delta=delta))
+            return self.predictor_.sets(
+                X, alpha=alpha, nonempty=nonempty, ids=ids, index=index_of(X)
+            )
+        proba = class_probabilities(self.predictor_, X, self.classes_)
+        found = self.calibration_.predict(
+            proba, alpha=alpha, delta=delta, nonempty=nonempty, ids=ids, **self._extras(X)
+        )
+        return with_index(found, X)
+
+    @property
+    def estimator_(self) -> Any:
+        """The trained model."""
+        return self.predictor_
+
+    def _score(self) -> Any:
+        is_auto = isinstance(self.nonconformity, str) and self.nonconformity == "auto"
+        return choose_set_score("lac" if is_auto else self.nonconformity, "nonconformity")
+
+    def _options(self) -> list[str]:
+        self._score()  # refuse a bad name before the training, not after it
+        require_choice("per_class", self.per_class, (False, True, "clustered"))
+        require_choice("shift", self.shift, ("covariate", "label"))
+        clustered = self.per_class == "clustered"
+        return super()._options() + given(per_class=self.per_class, clustered=clustered)
+
+    def _shift_option(self) -> str:
+        return "class_weights" if self.shift == "label" else "weights"
+
+    def _read_target(self, y: Any) -> Any:
+        labels = as_labels("y", y)
+        if getattr(y, "ndim", 1) == 2:
+            column_or_1d(y, warn=True)  # scikit-learn's convention for a column
+        require_labelled("y", labels)
+        if labels.dtype == object:  # numbers and booleans from a nullable column
+            plain = np.array(labels.tolist())
+            labels = plain if plain.dtype.kind in "biuf" else labels
+        check_classification_targets(labels)
+        return labels
+
+    def _train(self, X: Any, y: Any, every_y: Any, **settings: Any) -> Any:
+        self.classes_ = np.unique(every_y)
+        return train_classifier(self.estimator, X, y, **settings)
+
+    def _train_folds(self, X: Any, y: Any, ids: Any, **settings: Any) -> Any:
+        from coverset.estimators.folds import fit_folded_classification
+
+        self.classes_ = np.unique(y)
+        return fit_folded_classification(
+            self.estimator, self._score(), X, y, self.classes_, ids=ids, **settings
+        )
+
+    def _adopt(self, X: Any, y: Any) -> Ints:
+        self.predictor_ = self.estimator
+        self.classes_ = model_classes(self.estimator, X)
+        return np.arange(len(y))
+
+    def _calibrate(self, X: Any, y: Any, ids: Any, X_target: Any) -> Any:
+        if hasattr(self.predictor_, "classes_"):
+            self.classes_ = with_new_labels(self.classes_, y)
+        proba, class_weights = class_probabilities(self.predictor_, X, self.classes_), None
+        if X_target is not None and self.shift == "label":
+            from coverset.methods.shift import label_shift
+
+            target_proba = class_probabilities(self.predictor_, X_target, self.classes_)
+            class_weights = label_shift(y, proba, target_proba=target_proba, classes=self.classes_)
+        calibration = calibrate_sets(
+            y,
+            proba,
+            classes=self.classes_,
+            score=self._score(),
+            per_class=self.per_class,
+            decay=self.decay,
+            class_weights=class_weights,
+            ids=ids,
+            random_state=self.seed_,
+            **self._extras(X),
+        )
+        calibration.method = None if class_weights is None else "estimated-shares"
+        return calibration

@@ -1,0 +1,76 @@
+"""The columns that an estimator learnt from, so that later tables are matched to them by name."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from coverset.base.errors import InputError, listed
+from coverset.base.rows import column_names
+from coverset.parts.saved import Saveable
+
+
+@dataclass(eq=False)
+class Inputs(Saveable):
+    """The shape of the table that an estimator was fitted on.
+
+    Attributes
+    ----------
+    width : int or None
+        The number of columns, or None if the rows are not a table.
+    names, kinds : list or None
+        For a frame, each column's name and its kind: "number", "boolean", "date", "category" or
+        "text". With `library`, they let the command line rebuild such a frame from a file.
+    """
+
+    width: int | None
+    names: list[Any] | None = None
+    kinds: list[str] | None = None
+    library: str | None = None
+
+    @classmethod
+    def of(cls, X: Any) -> Self:
+        """Describe `X`."""
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if isinstance(frame, nw.DataFrame):
+            kinds = [_kind(dtype) for dtype in frame.schema.values()]
+            return cls(len(kinds), column_names(X), kinds, frame.implementation.value)
+        return cls(_width(X))
+
+    def matched(self, X: Any, owner: str) -> Any:
+        """`X` itself if its columns are as at fit, and else those columns in their first order."""
+        names = None if self.names is None else column_names(X)
+        if names is not None and self.names is not None and names != self.names:
+            if missing := [name for name in self.names if name not in names]:
+                raise InputError("X", f"lacks the column {listed(missing)}, which the model needs.")
+            return X.select(self.names) if hasattr(X, "column_names") else X[self.names]
+        if self.width is not None and (width := _width(X)) != self.width:
+            if width is None:
+                raise ValueError("X must be a table. Reshape your data: a single row is [row].")
+            raise ValueError(
+                f"X has {width} features, but {owner} is expecting {self.width} features as input."
+            )
+        return X
+
+
+def _width(X: Any) -> int | None:
+    shape = getattr(X, "shape", None)
+    if shape is None:
+        try:
+            shape = np.shape(X[:1] if isinstance(X, list | tuple) else np.asarray(X))
+        except ValueError:
+            return None
+        if isinstance(X, list | tuple) and len(shape) > 1 and len(set(map(len, X))) > 1:
+            return None
+    return int(shape[1]) if len(shape) > 1 else None
+
+
+def _kind(dtype: Any) -> str:
+    if dtype.is_numeric():
+        return "number"
+    if dtype.is_temporal():
+        return "date"
+    if dtype in (nw.Categorical, nw.Enum):
+        return "category"
+    return "boolean" if dtype == nw.Boolean else "text"
