@@ -1,0 +1,191 @@
+"""Calibrate on a frame: the workers score their rows, and the driver closes in on thresholds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coverset.base.checks import require_rows
+from coverset.base.draws import read_seed
+from coverset.base.errors import InputError
+from coverset.base.labels import class_columns, label_key
+from coverset.base.ranks import Level
+from coverset.distributed.source import Inputs, Source
+from coverset.distributed.unbounded import distinct_groups, warn_unbounded
+from coverset.methods.shards.selection import Tally
+from coverset.methods.shards.tabulation import Shard, read_levels, tabulate
+from coverset.methods.split.calibration import Calibration, given
+from coverset.methods.split.intervals import IntervalCalibration, calibrate_forecast, read_clip
+from coverset.methods.split.sets import SetCalibration
+from coverset.parts.rules.rule import Extras, Rule, read_extras, require_scores
+from coverset.parts.rules.tabulated import Tabulated
+from coverset.parts.scores.intervals import IntervalScore, choose_score, read_forecast
+from coverset.parts.scores.names import choose_set_score
+from coverset.parts.scores.probabilities import Probabilities, read_classes
+from coverset.parts.scores.ranked import RankedScore
+from coverset.parts.scores.sets import SetScore
+
+_BAND = ("pred", "scale", "lower", "upper")
+
+
+def calibrate_intervals(
+    frame: Any,
+    *,
+    y: str,
+    pred: str | None = None,
+    scale: str | None = None,
+    lower: str | None = None,
+    upper: str | None = None,
+    groups: str | None = None,
+    side: str = "both",
+    score: IntervalScore | None = None,
+    clip: tuple[float | None, float | None] | None = None,
+    alpha: Any = 0.1,
+    delta: float | None = None,
+) -> IntervalCalibration:
+    """`coverset.calibrate_intervals` on a Dask or Spark DataFrame, with exactly its thresholds.
+
+    The frame is read a few times, so persist one that is costly to compute.
+
+    Parameters
+    ----------
+    frame : Dask or Spark DataFrame
+        Rows that the model never trained on.
+    y, pred, scale, lower, upper, groups : str
+        The column that holds each input.
+    side, score, clip
+        As for `coverset.calibrate_intervals`.
+    alpha : float or list of float
+        Every level that you will predict at. The result keeps their thresholds, and no scores.
+    delta : float, optional
+        Meet each level for all but this share of calibration sets, not just on average.
+
+    Returns
+    -------
+    IntervalCalibration
+        It can be saved, and applied to arrays, files and frames.
+    """
+    source = Source(frame, y=y, pred=pred, scale=scale, lower=lower, upper=upper, groups=groups)
+    no_rows = np.zeros(0)
+    forecast = read_forecast(*(no_rows if name in source.columns else None for name in _BAND))
+    chosen, known_range = choose_score(forecast, side, score), read_clip(clip, no_rows)
+
+    def scored(inputs: Inputs) -> Shard:
+        forecast = read_forecast(*map(inputs.get, _BAND))
+        tails: list[Any] = calibrate_forecast(inputs["y"], forecast, chosen, clip=clip).rules
+        return Shard([tail.scores for tail in tails], read_extras(inputs.get("groups")).groups)
+
+    calibration = IntervalCalibration(
+        score=chosen,
+        clip=known_range,
+        rules=_rules(source, scored, alpha, delta, tails=len(chosen.tails())),
+        options=given(scale=scale, lower=lower, upper=upper, groups=groups),
+        columns=_remembered(source),
+    )
+    _warn_if_unbounded(calibration)
+    return calibration
+
+
+def calibrate_sets(
+    frame: Any,
+    *,
+    y: str,
+    proba: str | list[str],
+    classes: Any = None,
+    score: str | SetScore = "lac",
+    per_class: bool = False,
+    groups: str | None = None,
+    logits: bool = False,
+    ids: str | None = None,
+    random_state: int = 0,
+    alpha: Any = 0.1,
+    delta: float | None = None,
+) -> SetCalibration:
+    """`coverset.calibrate_sets` on a Dask or Spark DataFrame, with exactly its thresholds.
+
+    Parameters
+    ----------
+    frame : Dask or Spark DataFrame
+        Rows that the model never trained on.
+    y, groups, ids : str
+        The column that holds each input.
+    proba : list of str, or str
+        A column for each class, or one column of arrays or of Spark ML vectors.
+    classes : array-like, optional
+        The label of each probability. It defaults to the names of their columns.
+    score, per_class, logits, random_state
+        As for `coverset.calibrate_sets`, except that nothing is tuned or clustered: a setting of
+        RAPS or SAPS that is left open takes its usual value.
+    alpha, delta
+        As for `calibrate_intervals`.
+
+    Returns
+    -------
+    SetCalibration
+        It can be saved, and applied to arrays, files and frames.
+    """
+    if not isinstance(per_class, bool):
+        raise InputError(
+            "per_class",
+            f"must be True or False on a Dask or Spark frame, not {per_class!r}. To cluster "
+            "classes, calibrate on a sample in memory: the result applies to any frame.",
+        )
+    source = Source(frame, y=y, proba=proba, groups=groups, ids=ids)
+    seed, chosen = read_seed(random_state), choose_set_score(score)
+    chosen = chosen.candidates()[0] if isinstance(chosen, RankedScore) else chosen
+    columns = source.columns["proba"]
+    if len(columns) == 1 and classes is None:
+        raise InputError("classes", "is missing. With one column of arrays, name their labels.")
+    labels, names = read_classes(classes, pd.DataFrame(columns=columns) if columns[1:] else None)
+
+    def scored(inputs: Inputs) -> Shard:
+        table = Probabilities.read(
+            inputs["proba"], labels, names, logits=logits, ids=inputs.get("ids"), seed=seed
+        )
+        truth = class_columns("y", inputs["y"], labels)
+        scores = table.truth_scores(chosen, truth)
+        require_scores(scores)
+        return Shard(
+            [scores], read_extras(inputs.get("groups")).groups, truth if per_class else None
+        )
+
+    keys = [label_key(label) for label in labels] if per_class else None
+    calibration = SetCalibration(
+        score=chosen,
+        classes=labels,
+        names=names,
+        logits=logits,
+        seed=seed,
+        rules=_rules(source, scored, alpha, delta, classes=keys),
+        options=given(groups=groups, per_class=per_class, ids=ids),
+        columns=_remembered(source),
+    )
+    _warn_if_unbounded(calibration)
+    return calibration
+
+
+def _rules(
+    source: Source, scored: Callable[[Inputs], Shard], alpha: Any, delta: Any, **layout: Any
+) -> list[Rule]:
+    def one_pass(count: Callable[[Shard], Tally]) -> Tally:
+        tally: Tally = source.total(lambda inputs: count(scored(inputs)))
+        require_rows("frame", int(tally is not None))
+        return tally
+
+    return tabulate(
+        one_pass, read_levels(alpha, delta), by_group="groups" in source.columns, **layout
+    )
+
+
+def _remembered(source: Source) -> dict[str, Any]:
+    return {"target" if name == "y" else name: column for name, column in source.columns.items()}
+
+
+def _warn_if_unbounded(calibration: Calibration) -> None:
+    """The levels are known already, so say now what predicting would say later."""
+    rule = calibration.rules[0]
+    assert isinstance(rule, Tabulated)
+    extras = Extras(None if rule.labels is None else distinct_groups(rule.labels))
+    for level in rule.levels:
+        warn_unbounded(calibration, Level(*level), extras)

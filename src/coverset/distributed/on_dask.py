@@ -1,0 +1,55 @@
+"""The adapter for Dask. A chunk is a partition."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import pandas as pd
+import pyarrow as pa
+
+from coverset.distributed.engine import Chunk, Table, added_up
+
+_BOX = pd.Series([], dtype=object)
+
+
+def spelling(name: Any) -> Any:
+    return name
+
+
+def total(frame: Any, names: list[Any], work: Callable[[Chunk], Any]) -> Any:
+    parts = frame[names].map_partitions(_boxed, _sent_once(work), meta=_BOX)
+    return parts.reduction(_sum_boxed, meta=_BOX, split_every=4).compute().iloc[0]
+
+
+def extended(frame: Any, names: list[Any], work: Callable[[Chunk], Table], schema: Any) -> Any:
+    # Lists are declared by their Arrow type, or `to_parquet` would take them for text. They are
+    # held as objects, because pandas cannot read back a Parquet file of its own Arrow lists.
+    lists = {
+        field.name: pd.ArrowDtype(field.type) for field in schema if pa.types.is_list(field.type)
+    }
+    meta = _joined(frame._meta, schema.empty_table()).astype(lists)
+    # Whole partitions go through one task: if columns were picked first and joined again, a
+    # frame that is sampled at random could be drawn twice, and rows would get others' answers.
+    return frame.map_partitions(_extend, _sent_once(work), meta=meta)
+
+
+def _sent_once(work: Callable[[Chunk], Any]) -> Any:
+    """`work` as one node of the graph, not a copy in every task: it can hold a million scores."""
+    return dask.delayed(work, traverse=False, pure=False)
+
+
+def _boxed(part: Chunk, work: Callable[[Chunk], Any]) -> Any:
+    """Dask reduces frames only, so each sum travels in a cell."""
+    return pd.Series([work(part)], dtype=object)
+
+
+def _sum_boxed(boxes: Any) -> Any:
+    return pd.Series([added_up(boxes.to_numpy().ravel())], dtype=object)
+
+
+def _extend(part: Chunk, work: Callable[[Chunk], Table]) -> Chunk:
+    return _joined(part, work(part))
+
+
+def _joined(part: Chunk, table: Table) -> Chunk:
+    return pd.concat([part, table.to_pandas().set_axis(part.index)], axis=1)
