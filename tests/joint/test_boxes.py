@@ -83,6 +83,8 @@ def test_columns_are_matched_by_name_even_after_saving(tmp_path):
     np.testing.assert_array_equal(boxes.upper, expected.upper)
     np.testing.assert_array_equal(boxes.contains(Y[["cm", "kg"]]), expected.contains(Y.to_numpy()))
     assert list(boxes.to_frame().loc[50].index) == ["lower_kg", "upper_kg", "lower_cm", "upper_cm"]
+    with pytest.raises(cs.InputError, match="has the columns 'cm', 'g'"):
+        boxes.contains(Y.set_axis(["cm", "g"], axis=1))
 
 
 def test_too_few_rows_give_the_whole_space():
@@ -97,6 +99,7 @@ def test_too_few_rows_give_the_whole_space():
         ({"Y": [[1, 2], [np.nan, 1]]}, "`Y`, row 1"),
         ({"pred": [[0, 0, 0]] * 2}, "3 columns but there are 2 outputs"),
         ({"pred": [[0, 0]]}, "has 1 rows"),
+        ({"scale": [[1], [1, 2]]}, "different lengths"),
         ({"scale": [1, 0]}, "above 0"),
         ({"scale": [1, 1, 1]}, "3 columns but there are 2 outputs"),
     ],

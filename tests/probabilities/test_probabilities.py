@@ -10,7 +10,7 @@ from sklearn.metrics import brier_score_loss, log_loss
 from support import assert_mean_is
 
 import coverset as cs
-from coverset.methods.probabilities import brier_score, calibration_error
+from coverset import brier_score, calibration_error
 
 METHODS = ["venn-abers", "platt", "isotonic", "temperature"]
 
@@ -55,6 +55,14 @@ def test_venn_abers_matches_a_refit_for_each_of_many_classes():
             refit = IsotonicRegression().fit_transform(x, hits)[-1]
             assert bounds[row, column] == pytest.approx(refit)
     np.testing.assert_allclose(found.proba.sum(axis=1), 1)
+
+
+def test_many_unlikely_classes_do_not_drain_the_likely_one():
+    rng = np.random.default_rng(9)
+    logits = 4 * rng.normal(size=(4000, 50))
+    y, proba = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), softmax(logits, axis=1)
+    found = cs.calibrate_probabilities(y[:1000], proba[:1000]).predict(proba[1000:])
+    assert calibration_error(y[1000:], found) < 0.06
 
 
 @pytest.mark.guarantee("venn-abers")
@@ -105,11 +113,12 @@ def test_platt_matches_a_logistic_regression_on_softened_targets():
     np.testing.assert_allclose(found.proba[:, 1], expit(model.decision_function(odds)), atol=1e-5)
 
 
-def test_the_temperature_has_the_least_log_loss_and_reads_logits():
+@pytest.mark.parametrize("size", [1, 1000])
+def test_the_temperature_has_the_least_log_loss_for_logits_of_any_size(size):
     y, proba = overconfident(np.random.default_rng(5), 400, 3)
-    logits = np.log(proba) + 7
+    logits = size * np.log(proba) + 7
     found = cs.calibrate_probabilities(y, logits, method="temperature", logits=True).predict(logits)
-    losses = [log_loss(y, softmax(logits / one, axis=1)) for one in np.linspace(2, 4, 41)]
+    losses = [log_loss(y, softmax(logits / one / size, axis=1)) for one in np.linspace(2, 4, 41)]
     assert min(losses) - 1e-4 < log_loss(y, found.proba) <= min(losses)
 
 
@@ -164,6 +173,7 @@ def test_labels_and_column_names_survive_saving(method, tmp_path):
         ([0, 1], [[0.5, 0.5], [np.nan, 0.5]], {}, "row 1.*NaN"),
         ([0, None], [[0.5, 0.5]] * 2, {}, "`y`, row 1.*missing"),
         ([0, 1], [[2.0, -1.0]] * 2, {}, "logits=True"),
+        ([0, 1], [[0, -np.inf]] * 2, {"method": "temperature", "logits": True}, "row 1.*-inf"),
         ([0, 1], [0.2, 0.7], {}, "column for each class"),
         ([0, 0], [[1.0], [1.0]], {}, "at least two classes"),
         ([0, 1], [[0.5, 0.5]] * 2, {"method": "beta"}, "must be one of"),

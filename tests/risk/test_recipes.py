@@ -7,7 +7,7 @@ from scipy.stats import binom
 from support import assert_mean_is, reference_threshold
 
 import coverset as cs
-from coverset.methods.risk import (
+from coverset import (
     calibrate_abstention,
     calibrate_multilabel,
     calibrate_precision,

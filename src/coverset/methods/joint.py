@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coverset.base.arrays import Floats, Ints
-from coverset.base.checks import as_matrix, require, require_rows
+from coverset.base.checks import as_matrix, as_numbers, require, require_rows
 from coverset.base.draws import read_seed
 from coverset.base.errors import InputError
 from coverset.base.ranks import Level
@@ -95,7 +95,9 @@ def _typical_errors(truth: Floats, points: Floats) -> Floats:
 
 
 def _as_row(scale: Any) -> Any:
-    """A pandas Series of scales as a frame of one row, so that it is matched by name."""
+    """`scale` with a shape. A pandas Series becomes a frame of one row, to be matched by name."""
+    if isinstance(scale, list | tuple):
+        return as_numbers("scale", scale)
     return scale.to_frame().T if hasattr(scale, "iloc") and scale.ndim == 1 else scale
 
 
@@ -128,7 +130,7 @@ class BoxCalibration(Calibration):
 
     units: Floats
     names: list[list[Any]]
-    unbounded = "the box is unbounded"
+    unbounded = "the box is unbounded (rows that learn the scales do not calibrate)"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,7 +12,7 @@ from coverset.base.errors import InputError, listed
 from coverset.base.labels import class_columns
 from coverset.base.rows import shared_index
 from coverset.methods.probabilities.curves import IsotonicCurve, PlattCurve, TemperatureCurve
-from coverset.methods.probabilities.venn_abers import VennAbersCurve
+from coverset.methods.probabilities.venn_abers import VennAbersCurve, merge_pairs
 from coverset.parts.guarantees import Guarantee
 from coverset.parts.results.probabilities import CalibratedProbabilities
 from coverset.parts.saved import Saveable
@@ -55,14 +55,14 @@ def calibrate_probabilities(
     require_choice("method", method, tuple(METHODS))
     shared_index(y=y, proba=proba)
     labels, names = read_classes(classes, proba, y)
-    table = read_table(proba, labels, names, logits=logits)
+    table = read_table(proba, labels, names, logits=logits, as_given=method == "temperature")
     truth = class_columns("y", y, labels)
     require_rows("y", len(truth))
     if len(labels) < 2:
         raise InputError("proba", "needs a column for each of at least two classes.")
     _require_examples(method, truth, labels)
     if method == "temperature":
-        curves = [TemperatureCurve.fit(table, truth)]
+        curves = [TemperatureCurve.fit(table, truth, is_logits=logits)]
     else:
         curves = [METHODS[method].fit(table[:, k], truth == k) for k in _fitted(len(labels))]
     return ProbabilityCalibration(
@@ -71,11 +71,20 @@ def calibrate_probabilities(
 
 
 def read_table(
-    proba: Any, classes: NDArray[Any], names: list[Any] | None, *, logits: bool = False
+    proba: Any,
+    classes: NDArray[Any],
+    names: list[Any] | None,
+    *,
+    logits: bool = False,
+    as_given: bool = False,
 ) -> Floats:
-    """A user's probabilities, checked and in main memory, with the columns in class order."""
-    block = Probabilities.read(proba, classes, names, logits=logits).block(slice(None))
-    return to_numpy(block).astype(np.float64, copy=False)
+    """A user's probabilities, checked and in main memory, with the columns in class order.
+
+    With `as_given`, logits stay logits, so that none underflows.
+    """
+    table = Probabilities.read(proba, classes, names, logits=logits)
+    checked = table.block(slice(None))
+    return to_numpy(table.matrix if as_given else checked).astype(np.float64, copy=False)
 
 
 def _fitted(classes: int) -> range:
@@ -138,18 +147,19 @@ class ProbabilityCalibration(Saveable):
             Whether `proba` holds logits, if that differs from calibration.
         """
         is_logits = self.logits if logits is None else logits
-        table = read_table(proba, self.classes, self.names, logits=is_logits)
+        is_temperature = self.method == "temperature"
+        table = read_table(
+            proba, self.classes, self.names, logits=is_logits, as_given=is_temperature
+        )
         lower = upper = None
-        if self.method == "temperature":
-            calibrated = self.curves[0](table)
+        if is_temperature:
+            calibrated = self.curves[0](table, is_logits=is_logits)
         elif self.method == "venn-abers":
             lows, highs = zip(*self._each_class(table), strict=True)
-            # The one probability whose log loss regrets least, whichever bound was the right one.
-            merged = [high / (1 - low + high) for low, high in zip(lows, highs, strict=True)]
-            calibrated = _shares(merged)
             if len(self.classes) == 2:
                 lows, highs = (1 - highs[0], *lows), (1 - lows[0], *highs)
             lower, upper = np.column_stack(lows), np.column_stack(highs)
+            calibrated = merge_pairs(lower, upper)
         else:
             calibrated = _shares(self._each_class(table))
         index = shared_index(proba=proba)

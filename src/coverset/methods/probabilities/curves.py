@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 
 from coverset.base.arrays import Bools, Floats, Ints
+from coverset.base.checks import require
 from coverset.base.errors import warn
 from coverset.base.probabilities import probabilities
 from coverset.parts.saved import Saveable
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _TINY = float(np.finfo(np.float64).tiny)
-_MOST_LOG_TEMPERATURE = 10
+_MOST_LOG_TEMPERATURE = 15
 
 
 def tally(chances: Floats, hits: Bools) -> tuple[Floats, Ints, Ints]:
@@ -110,13 +111,16 @@ class TemperatureCurve(Saveable):
             raise ValueError("A temperature and its floor must be above 0.")
 
     @classmethod
-    def fit(cls, proba: Floats, truth: Ints) -> Self:
+    def fit(cls, table: Floats, truth: Ints, *, is_logits: bool) -> Self:
         from scipy.optimize import minimize_scalar
 
-        floor = _floor(proba)
-        logits = np.log(np.maximum(proba, floor))
-        logits -= logits.max(axis=1, keepdims=True)
-        of_truth = logits[np.arange(len(truth)), truth].mean()
+        floor = _TINY if is_logits else _floor(table)
+        logits = table if is_logits else np.log(np.maximum(table, floor))
+        logits = logits - logits.max(axis=1, keepdims=True)
+        true_logits = logits[np.arange(len(truth)), truth]
+        remedy = "No temperature can give the true class a chance: put a floor under the logits."
+        require(np.isfinite(true_logits), "proba", true_logits, remedy)
+        of_truth = true_logits.mean()
         if of_truth == 0:
             warn(
                 "The probabilities are left as they are, because the model is right on every "
@@ -134,9 +138,9 @@ class TemperatureCurve(Saveable):
         best = minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-8})
         return cls(math.exp(best.x), floor)
 
-    def __call__(self, proba: Floats) -> Floats:
-        logits = np.log(np.maximum(proba, self.floor)) / self.temperature
-        return np.asarray(probabilities("proba", logits, slice(None), logits=True))
+    def __call__(self, table: Floats, *, is_logits: bool) -> Floats:
+        cooled = (table if is_logits else np.log(np.maximum(table, self.floor))) / self.temperature
+        return np.asarray(probabilities("proba", cooled, slice(None), logits=True))
 
 
 def _floor(chances: Floats) -> float:

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from coverset.base.arrays import Bools, Floats, Ints
+from coverset.base.arrays import Bools, Floats, Ints, row_sums
 from coverset.methods.probabilities.curves import hull_corners, require_curve, tally
 from coverset.parts.saved import Saveable
 
@@ -52,6 +52,19 @@ class VennAbersCurve(Saveable):
     def __call__(self, chances: Floats) -> tuple[Floats, Floats]:
         step = np.searchsorted(self.knots, chances, "right")
         return self.lower.take(step), self.upper.take(step)
+
+
+def merge_pairs(lower: Floats, upper: Floats) -> Floats:
+    """One probability for each class's pair, in rows that sum to 1."""
+    classes = lower.shape[1]
+    if classes == 2:  # the least regret in log loss, whichever bound was the right one
+        merged = upper
+    else:
+        # Only the true class's upper bound is the right one, so leaning on all of them would feed
+        # the many unlikely classes. Each goes as far up its gap as makes the row sum to 1.
+        gaps = upper - lower
+        merged = lower + gaps * ((1 - row_sums(lower)) / row_sums(gaps)).clip(1 / classes, 1)
+    return np.asarray(merged / row_sums(merged))
 
 
 def _upper_steps(rows: Ints, hits: Ints, corners: Ints) -> tuple[Ints, Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from coverset.base.arrays import Bools, Floats, to_numpy
 from coverset.base.checks import as_matrix
-from coverset.base.errors import InputError
+from coverset.base.errors import InputError, listed
 from coverset.base.labels import label_key, places_in
 from coverset.base.rows import column_names
 from coverset.parts.guarantees import Guarantee
@@ -88,4 +88,8 @@ def read_outputs(name: str, table: Any, orders: list[list[Any]]) -> Floats:
         for order in orders:
             if set(order) == set(found):
                 return matrix[:, places_in(found, order)]
+        for order in orders:
+            places = places_in(order, found)
+            if ((places >= 0) & (places != np.arange(len(found)))).any():
+                raise InputError(name, f"has the columns {listed(found)}, not {listed(order)}.")
     return matrix
