@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_mean_is, reference_threshold
 
 import coverset as cs
 from coverset.base.draws import SCORE_STREAM, id_keys, uniform
@@ -16,7 +17,6 @@ from coverset.methods.cross import intervals
 from coverset.methods.cross.calibration import miss_bound
 from coverset.methods.cross.selection import Offers
 from coverset.parts.scores.names import SET_SCORES
-from support import assert_mean_is, reference_threshold
 
 
 def reference_bounds(y, old, new, folds, alpha, side, minmax):

@@ -1,0 +1,326 @@
+"""The estimators with `cv`, against models refitted by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import model_selection as splitters
+from sklearn.base import clone
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import (
+    BaggingClassifier,
+    BaggingRegressor,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor, Ridge
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import assert_mean_is, reference_threshold
+
+import coverset as cs
+from coverset.estimators.fold_models import LeaveOneOutLines
+from coverset.methods.cross import intervals
+from coverset.parts.scores.intervals import with_side
+
+RNG = np.random.default_rng(0)
+X, NEW = RNG.normal(size=(30, 3)), RNG.normal(size=(6, 3))
+Y = X @ [1, -2, 0.5] + RNG.normal(size=30)
+LABELS = np.array(["rare", *np.where(Y[1:] > 0, "up", "down")])
+
+
+def plus_bounds(residuals, preds, alpha=0.2):
+    """Jackknife+, where `preds[i]` comes from the model that left out row i."""
+    ends = [
+        [sign * reference_threshold(sign * column + residuals, alpha) for column in preds.T]
+        for sign in (-1, 1)
+    ]
+    return np.array(ends)
+
+
+def refitted_bounds(estimator, table, new, folds, weights=None):
+    residuals, preds = np.empty(30), np.empty((30, new.shape[0]))
+    for fold in set(folds):
+        held = folds == fold
+        extras = {} if weights is None else {"sample_weight": weights[~held]}
+        model = clone(estimator).fit(table[~held], Y[~held], **extras)
+        residuals[held], preds[held] = abs(Y[held] - model.predict(table[held])), model.predict(new)
+    return plus_bounds(residuals, preds)
+
+
+def bounds_of(model, new=NEW):
+    found = model.predict_interval(new, alpha=0.2)
+    np.testing.assert_allclose(found.prediction, model.predict(new), atol=1e-9)
+    return np.array([found.lower, found.upper])
+
+
+DESIGNS = {
+    "plain": lambda table: table,
+    "rank-deficient": lambda table: np.column_stack(
+        [table, table.sum(axis=1), table[:, 0] * 0 + 7]
+    ),
+    "leverage one": lambda table: np.column_stack([table, np.arange(len(table)) == 2]),
+    "wide": lambda table: np.cos(table @ np.linspace(-9, 9, 120).reshape(3, 40) ** 2),
+    "badly scaled": lambda table: table * [1e7, 1, 1e-1],
+}
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    ("estimator", "weights"),
+    [
+        (LinearRegression(), None),
+        (LinearRegression(fit_intercept=False), np.arange(30) % 4 * 1.0),
+        (Ridge(2.0), np.arange(30) % 4 * 1.0),
+        (Ridge(0.1, fit_intercept=False), None),
+    ],
+)
+def test_the_closed_form_equals_refitting(estimator, weights, design):
+    table, new = DESIGNS[design](X), DESIGNS[design](NEW)
+    model = cs.ConformalRegressor(estimator, cv="loo").fit(table, Y, sample_weight=weights)
+    assert isinstance(model.predictor_.models, LeaveOneOutLines)
+    expected = refitted_bounds(estimator, table, new, np.arange(30), weights)
+    np.testing.assert_allclose(bounds_of(model, new), expected, atol=1e-8)
+
+
+def test_only_the_rows_that_need_it_are_refitted():
+    for design, refits in (("plain", 0), ("rank-deficient", 0), ("leverage one", 1)):
+        calls = []
+        model = cs.ConformalRegressor(
+            LinearRegression(), cv="loo", verbose=lambda *a: calls.append(a)
+        )
+        model.fit(DESIGNS[design](X), Y)
+        assert len(calls) == refits
+
+
+@pytest.mark.parametrize(
+    ("estimator", "form"),
+    [
+        (LinearRegression(positive=True), np.asarray),
+        (make_pipeline(StandardScaler(), Ridge(5)), np.asarray),
+        (Ridge(), sparse.csr_array),
+    ],
+)
+def test_other_models_are_refitted(estimator, form):
+    model = cs.ConformalRegressor(estimator, cv="loo").fit(form(X), Y)
+    expected = refitted_bounds(estimator, form(X), form(NEW), np.arange(30))
+    np.testing.assert_allclose(bounds_of(model, form(NEW)), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("cv", "groups", "method"),
+    [
+        (4, None, "cv+"),
+        (splitters.KFold(4, shuffle=True, random_state=0), None, "cv+"),
+        (list(splitters.KFold(3).split(X)), None, "cv+"),
+        (3, list("abcdef") * 5, "grouped-folds"),
+        ("loo", list("abcdef") * 5, "grouped-folds"),
+        (splitters.GroupKFold(3), list("abcdef") * 5, "grouped-folds"),
+    ],
+)
+def test_folds_equal_refitting(cv, groups, method, monkeypatch):
+    monkeypatch.setattr(intervals, "BLOCK_CELLS", 12)
+    weights = np.linspace(1, 2, 30)
+    model = cs.ConformalRegressor(Ridge(), cv=cv).fit(X, Y, groups=groups, sample_weight=weights)
+    folds = model.predictor_.calibration.fold_of_row
+    np.testing.assert_allclose(bounds_of(model), refitted_bounds(Ridge(), X, NEW, folds, weights))
+    assert model.guarantee().method == method
+    assert groups is None or (folds.reshape(5, 6) == folds[:6]).all()
+
+
+@pytest.mark.parametrize("side", ["both", "upper"])
+@pytest.mark.parametrize(
+    ("estimator", "nonconformity"),
+    [(Ridge(), "normalized"), (QuantileRegressor(alpha=0), "cqr"), (None, "auto")],
+)
+def test_every_score_equals_the_definition(estimator, nonconformity, side):
+    model = cs.ConformalRegressor(
+        estimator, nonconformity=nonconformity, cv=2, side=side, effort="fast"
+    ).fit(X, Y)
+    offers = []
+    for row, fold in enumerate(model.predictor_.calibration.fold_of_row):
+        forecaster = model.predictor_.models.forecasters[fold]
+        score = with_side(forecaster.score, side)
+        threshold = score.score(Y[[row]], forecaster.forecast(X[[row]]))
+        offers.append(score.bounds(threshold[0], forecaster.forecast(NEW)))
+    lower, upper = np.sort(offers, axis=0).transpose(1, 0, 2)
+    np.testing.assert_allclose(bounds_of(model), [lower[5], upper[-6]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cv", "options", "message"),
+    [
+        (splitters.TimeSeriesSplit(3), {}, "exactly the other rows"),
+        (splitters.ShuffleSplit(5, random_state=0), {}, "more than once"),
+        (splitters.RepeatedKFold(n_splits=2), {}, "more than once"),
+        (splitters.PredefinedSplit([-1, 0, 1] * 10), {}, "never holds out row 0"),
+        (splitters.PredefinedSplit([0] * 30), {}, "one fold"),
+        (list(splitters.KFold(3).split(X)), {"groups": [0, 1] * 15}, "one group in different"),
+        (1, {}, "from 2 to"),
+        (31, {}, "number of rows, 30"),
+        (3, {"groups": [0, 1] * 15}, "number of groups, 2"),
+        ("jackknife", {}, "a splitter"),
+        (0.2, {}, "a splitter"),
+        ("oob", {}, "forest or bagging"),
+        ("oob", {"groups": [0, 1] * 15}, "kept whole"),
+    ],
+)
+def test_splits_without_a_theorem_are_refused(cv, options, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.ConformalRegressor(Ridge(), cv=cv).fit(X, Y, **options)
+
+
+def test_ensembles_with_no_unseen_rows_are_refused():
+    with pytest.raises(cs.InputError, match="bootstrap=True"):
+        cs.ConformalRegressor(ExtraTreesRegressor(3), cv="oob").fit(X, Y)
+    leaky = make_pipeline(SelectKBest(f_regression, k=1), RandomForestRegressor(3))
+    with pytest.raises(cs.InputError, match="learns from `y`"):
+        cs.ConformalRegressor(leaky, cv="oob").fit(X, Y)
+    model = cs.ConformalRegressor(RandomForestRegressor(1, random_state=0), cv="oob").fit(X, Y)
+    with pytest.warns(cs.CoverageWarning, match="n_estimators"):
+        assert np.isinf(model.predict_interval(NEW).width).all()
+
+
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        RandomForestRegressor(20, random_state=0),
+        BaggingRegressor(Ridge(), 20, max_features=2, random_state=0),
+    ],
+)
+def test_out_of_bag_intervals_equal_the_definition(ensemble, monkeypatch):
+    monkeypatch.setattr(intervals, "BLOCK_CELLS", 100)
+    model = cs.ConformalRegressor(make_pipeline(StandardScaler(), ensemble), cv="oob").fit(X, Y)
+    scaler, trained = model.estimator_
+    table = scaler.transform(np.vstack([X, NEW]))
+    columns = getattr(trained, "estimators_features_", [slice(None)] * 20)
+    votes = np.array([m.predict(table[:, c]) for m, c in zip(trained, columns, strict=True)])
+    unseen = [[row not in drawn for drawn in trained.estimators_samples_] for row in range(30)]
+    preds = np.array([votes[members].mean(axis=0) for members in unseen])
+    np.testing.assert_allclose(
+        bounds_of(model), plus_bounds(abs(Y - preds.diagonal()), preds[:, 30:])
+    )
+
+
+def cross_conformal_mask(old, new, alpha=0.2):
+    """LAC sets, where `new[i]` comes from the model that left out row i."""
+    known = 1 - old[np.arange(30), np.unique(LABELS, return_inverse=True)[1]]
+    return (1 + (known[:, None, None] >= 1 - new).sum(axis=0)) / 31 > alpha
+
+
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        RandomForestClassifier(20, min_samples_leaf=3, random_state=0),
+        BaggingClassifier(KNeighborsClassifier(weights="distance"), 20, random_state=0),
+    ],
+)
+def test_out_of_bag_sets_equal_the_definition(ensemble):
+    model = cs.ConformalClassifier(ensemble, cv="oob").fit(X, LABELS)
+    trained, votes = model.predictor_.model, np.zeros((20, 36, 3))
+    for vote, member in zip(votes, trained, strict=True):
+        vote[:, member.classes_.astype(int)] = member.predict_proba(np.vstack([X, NEW]))
+    unseen = [[row not in drawn for drawn in trained.estimators_samples_] for row in range(30)]
+    proba = np.array([votes[members].mean(axis=0) for members in unseen])
+    expected = cross_conformal_mask(proba[np.arange(30), np.arange(30)], proba[:, 30:])
+    np.testing.assert_array_equal(model.predict_set(NEW, alpha=0.2).mask, expected)
+    np.testing.assert_allclose(model.predict_proba(NEW), proba[:, 30:].mean(axis=0))
+
+
+@pytest.mark.parametrize("cv", [3, "loo"])
+def test_sets_equal_refitting_when_a_fold_lacks_a_class(cv):
+    model = cs.ConformalClassifier(GaussianNB(), cv=cv).fit(X, LABELS)
+    folds, proba = model.predictor_.calibration.fold_of_row, np.zeros((30, 36, 3))
+    for row in range(30):
+        refit = GaussianNB().fit(X[folds != folds[row]], LABELS[folds != folds[row]])
+        columns = np.searchsorted(model.classes_, refit.classes_)
+        proba[row][:, columns] = refit.predict_proba(np.vstack([X, NEW]))
+    expected = cross_conformal_mask(proba[np.arange(30), np.arange(30)], proba[:, 30:])
+    np.testing.assert_array_equal(model.predict_set(NEW, alpha=0.2).mask, expected)
+
+
+def test_a_fold_may_train_on_one_class():
+    model = cs.ConformalClassifier(LogisticRegression(), cv=3).fit(X, LABELS == "rare")
+    assert model.predict_set(NEW, alpha=0.2).mask.shape == (6, 2)
+    np.testing.assert_allclose(model.predict_proba(NEW).sum(axis=1), 1)
+
+
+@pytest.mark.guarantee("grouped-folds", "out-of-bag", "stratified-folds")
+@pytest.mark.parametrize("method", ["grouped-folds", "out-of-bag", "stratified-folds"])
+def test_coverage_is_the_rank_when_the_models_agree(method):
+    rng, covered = np.random.default_rng(2), []
+    zero, table = DummyRegressor(strategy="constant", constant=0), np.zeros((104, 1))
+    for seed in range(100):
+        noise = rng.random(104)
+        if method == "stratified-folds":
+            labels = np.arange(104) % 2
+            table = np.where(labels, noise, 1 - noise)[:, None]
+            model = cs.ConformalClassifier(Echo(), cv=splitters.StratifiedKFold(2))
+            found = model.fit(table[:4], labels[:4]).predict_set(table[4:], alpha=0.4)
+        else:
+            bag = BaggingRegressor(zero, 5, max_samples=1, random_state=seed)
+            is_bagged, labels = method == "out-of-bag", noise
+            model = cs.ConformalRegressor(bag if is_bagged else zero, cv="oob" if is_bagged else 2)
+            model.fit(table[:4], noise[:4], groups=None if is_bagged else list("abcd"))
+            found = model.predict_interval(table[4:], alpha=0.4)
+        covered.append(found.contains(labels[4:]).mean())
+    assert found.guarantee.method == method
+    assert_mean_is(covered, 0.6, step=0.2)
+
+
+class Echo:
+    """A classifier whose one feature is its probability of the class 1."""
+
+    def fit(self, table, labels):
+        return self
+
+    def predict_proba(self, table):
+        return np.column_stack([1 - table, table])
+
+
+def test_a_model_that_memorises_still_covers():
+    rng, covered = np.random.default_rng(3), []
+    for _ in range(20):
+        table = rng.normal(size=(240, 38))
+        y = table[:, 0] + rng.normal(size=240)
+        model = cs.ConformalRegressor(LinearRegression(), cv="loo").fit(table[:40], y[:40])
+        covered.append(model.predict_interval(table[40:]).contains(y[40:]).mean())
+    assert 0.8 <= np.mean(covered) <= 0.97
+
+
+def test_jobs_and_progress_change_nothing():
+    from joblib import parallel_config
+
+    calls = []
+    model = cs.ConformalRegressor(Ridge(), cv=3, n_jobs=2, verbose=lambda *a: calls.append(a[:2]))
+    with parallel_config("threading"):
+        model.fit(X, Y)
+    assert calls == [(1, 3), (2, 3), (3, 3)]
+    alone = cs.ConformalRegressor(Ridge(), cv=3).fit(X, Y)
+    np.testing.assert_array_equal(bounds_of(model), bounds_of(alone))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cs.ConformalRegressor(Ridge(), cv=3, side="equal-tailed", clip=(-9, 9)),
+        cs.ConformalRegressor(Ridge(), cv="loo", minmax=True),
+        cs.ConformalRegressor(RandomForestRegressor(12, max_depth=2, random_state=0), cv="oob"),
+        cs.ConformalClassifier(GaussianNB(), cv=3, nonconformity="raps"),
+    ],
+)
+def test_frames_keep_their_index_and_saving_keeps_the_answers(model, tmp_path):
+    frame, new = (pd.DataFrame(table, columns=list("abc")).iloc[::-1] for table in (X, NEW))
+    is_regressor = isinstance(model, cs.ConformalRegressor)
+    model.fit(frame, (Y if is_regressor else LABELS)[::-1]).save(tmp_path / "model.cset")
+    before, after = (
+        (one.predict_interval if is_regressor else one.predict_set)(table, alpha=0.2).to_frame()
+        for one, table in ((model, new), (cs.load(tmp_path / "model.cset"), new[["c", "b", "a"]]))
+    )
+    assert before.equals(after)
+    assert before.index.equals(new.index)
