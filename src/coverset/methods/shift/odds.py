@@ -44,7 +44,8 @@ class LogRatio(Saveable):
     @classmethod
     def fit(cls, X: Any, is_target: Bools, source: Any, seed: int) -> Self:
         """Train on `X`, whose marked rows are the target's. No row of `source` is past an edge."""
-        encoder, features = TableEncoder.learn(X, is_target[:, None] * 1.0, seed, quiet=True)
+        label = is_target[:, None].astype(np.float64)
+        encoder, features = TableEncoder.learn(X, label, seed, quiet=True)
         limits = np.nanquantile(features.astype(float), [_TAIL, 0.5, 1 - _TAIL], axis=0)
         tamed = _tamed(features, limits)
         slopes, intercept = _fit_tilt(tamed, is_target)
@@ -76,7 +77,7 @@ class LogRatio(Saveable):
     def predict(self, X: Any) -> tuple[Floats, Bools]:
         """The log ratio of each row, and whether the row lies past the source's edge."""
         directions = self._directions(self.encoder.encode(X))
-        fitted, is_beyond = directions[:, 0], (directions > self.edges).any(axis=1)
+        fitted, is_beyond = directions[:, 0], np.asarray((directions > self.edges).any(axis=1))
         raised = np.where(is_beyond, np.maximum(fitted, self.beyond), fitted)
         return raised.clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO), is_beyond
 
