@@ -7,7 +7,7 @@ import numpy as np
 
 from coverset.base.arrays import Bools, Floats, to_numpy
 from coverset.base.checks import as_vector, require_choice, require_rows
-from coverset.base.errors import warn
+from coverset.base.errors import InputError, warn
 from coverset.base.ranks import Level, each_level, read_rate
 from coverset.base.rows import shared_index
 from coverset.parts.guarantees import Guarantee
@@ -60,8 +60,10 @@ class OutlierCalibration(Saveable):
         """How many rows calibrate it."""
         return self.rule.n
 
-    def guarantee(self, *, alpha: float = 0.1) -> Guarantee:
+    def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
         """What a selection at this level would promise."""
+        if delta is not None:
+            raise InputError("delta", "does not apply to outliers, whose promise is on average.")
         return Guarantee("outliers", alpha=float(read_rate("alpha", alpha)), n=self.n)
 
     def p_values(self, scores: Any) -> Floats:

@@ -132,8 +132,10 @@ class ProbabilityCalibration(Saveable):
         if [type(curve) for curve in self.curves] != [METHODS[self.method]] * count:
             raise ValueError("The curves do not fit the method and the classes.")
 
-    def guarantee(self) -> Guarantee:
-        """What its probabilities promise."""
+    def guarantee(self, *, alpha: float | None = None, delta: float | None = None) -> Guarantee:
+        """What its probabilities promise. They have no level, so `alpha` is not used."""
+        if delta is not None:
+            raise InputError("delta", "does not apply to probabilities. Use `calibrate_sets`.")
         return Guarantee("venn-abers" if self.method == "venn-abers" else "rescaled", n=self.n)
 
     def predict(self, proba: Any, *, logits: bool | None = None) -> CalibratedProbabilities:

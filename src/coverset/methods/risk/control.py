@@ -207,8 +207,8 @@ class RiskCalibration(Saveable):
         """Say that no threshold qualifies."""
         reason = (
             f"no threshold qualifies: the lowest risk on the {self.n:,} calibration rows is "
-            f"{np.fmin.reduce(self.risks, initial=self.bounds[1]):.3g}, and alpha must clear it by a "
-            "margin for chance. Raise alpha, or calibrate on more rows"
+            f"{np.fmin.reduce(self.risks, initial=self.bounds[1]):.3g}, and alpha must clear "
+            "it by a margin for chance. Raise alpha, or calibrate on more rows"
         )
         if self.fallback is None:
             raise InputError("alpha", f"is {alpha}, and {reason} or safer thresholds.")
