@@ -1,0 +1,149 @@
+"""Split whatever a user passes into named columns, and read text as numbers or dates."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from coverset.base.arrays import Floats, Ints, to_numpy
+from coverset.base.checks import is_missing
+from coverset.base.errors import InputError
+
+Cells: TypeAlias = NDArray[Any]
+"""One column: numbers, datetime64, or objects."""
+
+_BLANKS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "nat", "none", "null"})
+_ORNAMENTS = re.compile(r"[\s$€£¥%']")
+_NUMBER_STYLES = {
+    "1,234.5": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+|(?=\.\d))(\.\d*)?([eE][+-]?\d+)?"),
+    "1.234,5": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+|(?=,\d))(,\d*)?([eE][+-]?\d+)?"),
+}
+_DAYS = ("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y")
+NUMBER_STYLES = tuple(_NUMBER_STYLES)
+DATE_STYLES = ("ISO", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")))
+_SECONDS_A_DAY = 86_400
+
+
+class Columns:
+    """The columns of a frame, an array, a sparse matrix or a list, each read on demand."""
+
+    names: list[Any]
+    is_named: bool
+    rows: int
+    _read: Callable[[int], Cells]
+
+    def __init__(self, X: Any) -> None:
+        if hasattr(X, "iloc") and X.ndim == 2:  # by position: pandas allows any labels
+            self._hold(list(X.columns), len(X), lambda j: _pandas_cells(X.iloc[:, j]))
+        elif nw.dependencies.is_into_dataframe(X):
+            frame = nw.from_native(X, eager_only=True)
+            self._hold(frame.columns, len(frame), lambda j: _narwhals_cells(frame[:, j]))
+        elif hasattr(X, "tocsc"):
+            matrix = X.tocsc()
+            self._hold(X.shape[1], X.shape[0], lambda j: matrix[:, [j]].toarray().ravel())
+        elif isinstance(X, list) and X and isinstance(X[0], dict):
+            keys = list(dict.fromkeys(key for record in X for key in record))
+            self._hold(keys, len(X), lambda j: _objects([record.get(keys[j]) for record in X]))
+        else:
+            array = _as_array(X)
+            self._hold(array.shape[1], len(array), lambda j: array[:, j])
+
+    def _hold(self, names: list[Any] | int, rows: int, read: Callable[[int], Cells]) -> None:
+        self.is_named = not isinstance(names, int)
+        labels = range(names) if isinstance(names, int) else names
+        self.names = [name if isinstance(name, int) else str(name) for name in labels]
+        self.rows, self._read = rows, read
+
+    def __getitem__(self, place: int) -> Cells:
+        cells = self._read(place)
+        if cells.dtype.kind == "c":
+            raise InputError("X", "holds complex numbers. Pass real ones.")
+        if cells.dtype.kind == "m":
+            return np.asarray(cells / np.timedelta64(1, "s"))
+        return cells
+
+
+def _objects(values: Sequence[Any]) -> Cells:
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def _as_array(X: Any) -> Cells:
+    # NumPy would turn a list that mixes words and numbers into text of one vast width.
+    array = np.array(X, dtype=object) if isinstance(X, list | tuple) else to_numpy(X)
+    if array.ndim == 0:
+        raise InputError("X", f"must be a table with a row for each row, not {type(X).__name__}.")
+    return array.reshape(len(array), int(np.prod(array.shape[1:])))
+
+
+def _pandas_cells(series: Any) -> Cells:
+    if getattr(series.dtype, "tz", None) is not None:
+        series = series.dt.tz_convert(None)
+    if series.dtype.kind in "biuf":
+        return np.asarray(series.to_numpy(dtype=np.float64, na_value=np.nan))
+    if series.dtype.name == "category":
+        return np.asarray(series.astype(object))
+    return np.asarray(series)
+
+
+def _narwhals_cells(series: "nw.Series[Any]") -> Cells:
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        return np.asarray(series.cast(nw.Float64).to_numpy())
+    if series.dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return np.asarray(series.to_numpy())
+    return _objects(series.to_list())
+
+
+def distinct_texts(cells: Cells) -> tuple[list[str], Ints]:
+    """The distinct cells as text, a missing one as "", and each cell's place among them."""
+    values = cells.astype("datetime64[us]").tolist() if cells.dtype.kind == "M" else cells.tolist()
+    places: dict[str, int] = {}
+    codes = [
+        places.setdefault(cell.strip() if type(cell) is str else _as_text(cell), len(places))
+        for cell in values
+    ]
+    return list(places), np.array(codes, dtype=np.intp)
+
+
+def _as_text(cell: Any) -> str:
+    """One spelling for 1, 1.0 and "1": a reader's choice of type varies from file to file."""
+    if isinstance(cell, bool | np.bool_):
+        return str(int(cell))
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return "" if np.ndim(cell) == 0 and is_missing(cell) else str(cell).strip()
+
+
+def is_blank(text: str) -> bool:
+    """Whether `text` is one of the usual ways to write a missing value."""
+    return text.lower() in _BLANKS
+
+
+def parse(text: str, style: str) -> float:
+    """`text` as a number, or as days since 1970 if `style` is one of dates. NaN if it is not."""
+    if style in _NUMBER_STYLES:
+        return _parse_number(text, style)
+    try:
+        moment = datetime.fromisoformat(text) if style == "ISO" else datetime.strptime(text, style)
+    except ValueError:
+        return np.nan if style == "ISO" else parse(text, "ISO")
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() / _SECONDS_A_DAY
+
+
+def _parse_number(text: str, style: str) -> float:
+    text = _ORNAMENTS.sub("", text)
+    if _NUMBER_STYLES[style].fullmatch(text):
+        thousands, point = style[1], style[5]
+        return float(text.replace(thousands, "").replace(point, "."))
+    if style != NUMBER_STYLES[0]:
+        return _parse_number(text, NUMBER_STYLES[0])
+    return {"true": 1.0, "false": 0.0}.get(text.lower(), np.nan)
+
+
+def as_days(cells: Cells) -> Floats:
+    """A datetime64 column as days since 1970, with NaN for a missing date."""
+    since = cells.astype("datetime64[us]") - np.datetime64(0, "us")
+    return np.asarray(since / np.timedelta64(1, "s") / _SECONDS_A_DAY)

@@ -1,0 +1,249 @@
+"""Turn a raw table into a matrix of numbers, the same way at fit and at predict."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coverset.base.arrays import Floats, Ints
+from coverset.base.errors import InputError, listed, warn
+from coverset.models.columns import (
+    DATE_STYLES,
+    NUMBER_STYLES,
+    Cells,
+    Columns,
+    as_days,
+    distinct_texts,
+    is_blank,
+    parse,
+)
+from coverset.parts.saved import Saveable
+
+Matrix: TypeAlias = NDArray[np.float32]
+"""An encoded table. A missing value is NaN."""
+
+_MOST_SPARSE_COLUMNS = 1_000
+_PRIOR_ROWS = 5  # a category's mean is shrunk as if this many average rows belonged to it
+_COMMON_ROWS = 30  # in a category this large, a row's own target barely moves the mean
+_LARGEST = 1e30
+
+
+@dataclass(eq=False, repr=False)
+class NumberColumn(Saveable):
+    """Numbers or dates, which may be written as text in the given style."""
+
+    name: Any
+    style: str
+
+    def encode(self, cells: Cells, *, quiet: bool = False) -> Floats:
+        """One feature for a number; for a date, the time and its place in each cycle."""
+        values = self._values(cells, quiet)
+        if self.style in NUMBER_STYLES:
+            return values[:, None]
+        day = np.floor(values)
+        date = np.nan_to_num(day).astype(np.int64).astype("datetime64[D]")
+        within = [(date - date.astype(f"datetime64[{unit}]")).astype(float) for unit in "YM"]
+        cycles = np.column_stack([*within, (day + 3) % 7, np.round((values - day) * 24, 4)])
+        cycles[np.isnan(values)] = np.nan
+        return np.column_stack([values, cycles])
+
+    def _values(self, cells: Cells, quiet: bool) -> Floats:
+        is_date = self.style in DATE_STYLES
+        if cells.dtype.kind in "biuf" and not is_date:
+            return np.where(np.isfinite(cells), cells, np.nan).astype(np.float64)
+        if cells.dtype.kind == "M" and is_date:
+            return as_days(cells)
+        texts, codes = distinct_texts(cells)
+        values = np.array([parse(text, self.style) for text in texts], dtype=np.float64)
+        strays = [t for t, v in zip(texts, values, strict=True) if v != v and not is_blank(t)]
+        if strays and not quiet:
+            warn(
+                f"The column {self.name!r} holds {'dates' if is_date else 'numbers'}, but also "
+                f"{listed(strays)}. Those cells are read as missing; correct them if they are not."
+            )
+        return np.where(np.isfinite(values), values, np.nan)[codes]
+
+
+@dataclass(eq=False, repr=False)
+class CategoryColumn(Saveable):
+    """Categories, as their mean target (Micci-Barreca 2001), their count, and marks for a few.
+
+    `features` has a row for each level, and a last one for every category that is not listed.
+    """
+
+    name: Any
+    levels: list[str]
+    features: Floats
+
+    @classmethod
+    def learn(
+        cls, name: Any, texts: list[str], codes: Ints, target: Floats, folds: Ints
+    ) -> tuple[Self, Floats]:
+        """The column, and its training rows' features, none of which gives away its own target."""
+        counts, target = np.bincount(codes), target - target.mean(axis=0)
+
+        def means(rows: Any) -> Floats:
+            sums = [np.bincount(codes[rows], t, len(texts)) for t in target[rows].T]
+            sizes = np.bincount(codes[rows], minlength=len(texts))
+            return np.asarray(np.column_stack(sums) / (sizes + _PRIOR_ROWS)[:, None])
+
+        order = np.argsort(-counts, kind="stable")
+        if len(texts) <= 2:
+            means_kept, marked = 0, order[1:]
+        else:
+            means_kept = target.shape[1]
+            marked = order[:12][counts[order[:12]] >= max(len(codes) / 30, 3)]
+        sizes = np.log1p(counts)[:, None][:, : int(len(texts) > 12)]
+        marks = np.arange(len(texts))[:, None] == marked
+        features = np.hstack([means(slice(None))[:, :means_kept], sizes, marks])
+        encoded = features[codes]
+        for fold in np.unique(folds):
+            rare = (folds == fold) & (counts[codes] < _COMMON_ROWS)
+            if rare.any():
+                encoded[rare, :means_kept] = means(folds != fold)[codes[rare], :means_kept]
+        # A new row adds nothing to its category's count, so a training row must not either.
+        encoded[:, means_kept : means_kept + sizes.shape[1]] = np.log(counts)[codes, None]
+        unseen = np.zeros((1, features.shape[1]))
+        if counts.max() == 1:  # an id says nothing about another row
+            return cls(name, [], unseen[:, :0]), encoded[:, :0]
+        return cls(name, texts, np.vstack([features, unseen])), encoded
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        # "007" and "true" come back as 7 and 1 from a reader that sees no other word beside them.
+        numbers = {parse(level, NUMBER_STYLES[0]): k for k, level in enumerate(self.levels)}
+        aliases = {str(int(number)): k for number, k in numbers.items() if number.is_integer()}
+        return aliases | {level: k for k, level in enumerate(self.levels)}
+
+    def encode(self, cells: Cells, *, quiet: bool = False) -> Floats:
+        """The features of each cell's category."""
+        texts, codes = distinct_texts(cells)
+        places = np.array([self._places.get(text, -1) for text in texts], dtype=np.intp)
+        return self.features[places[codes]]
+
+
+@dataclass(eq=False, repr=False)
+class TableEncoder(Saveable):
+    """Reads frames by column name and arrays by position, and drops what cannot inform.
+
+    A `quiet` encoder serves beside a user's own model, which is the one to judge the input.
+    """
+
+    names: list[Any]
+    is_named: bool
+    columns: list[NumberColumn | CategoryColumn]
+    scalings: list[Floats]
+    quiet: bool
+
+    @classmethod
+    def learn(
+        cls, X: Any, target: Floats, seed: int, *, quiet: bool = False
+    ) -> tuple[Self, Matrix]:
+        """The encoder of `X`, and `X` encoded. `target` has a column for each output."""
+        table = Columns(X)
+        if len(set(table.names)) < len(table.names):
+            twice = sorted({str(name) for name in table.names if table.names.count(name) > 1})
+            raise InputError("X", f"has more than one column named {listed(twice)}. Rename them.")
+        folds = np.random.default_rng(seed).permutation(table.rows) % 10
+        self, parts = cls(table.names, table.is_named, [], [], quiet), []
+        for place in _places_to_read(X, len(table.names)):
+            column, features = _learn_column(table.names[place], table[place], target, folds, quiet)
+            scaling = _learn_scaling(features)
+            if scaling[1].any():
+                self.columns.append(column)
+                self.scalings.append(scaling)
+                parts.append(_scaled(features, scaling))
+        return self, _joined(parts, table.rows)
+
+    def encode(self, X: Any) -> Matrix:
+        """`X` as numbers. Columns that the fit did not use may be absent from a frame."""
+        table = Columns(X)
+        by_name = self.is_named and table.is_named
+        if not by_name and len(table.names) != len(self.names):
+            raise InputError(
+                "X",
+                f"has {len(table.names)} features, but the model is expecting {len(self.names)} "
+                "features as input. Pass the columns that it was trained on, in the same order.",
+            )
+        places = {name: k for k, name in enumerate(table.names if by_name else self.names)}
+        if missing := [column.name for column in self.columns if column.name not in places]:
+            raise InputError(
+                "X",
+                f"lacks the column {listed(missing)}, which the model was trained on. "
+                "Add it; its cells may be empty.",
+            )
+        parts = [
+            _scaled(column.encode(table[places[column.name]], quiet=self.quiet), scaling)
+            for column, scaling in zip(self.columns, self.scalings, strict=True)
+        ]
+        return _joined(parts, table.rows)
+
+
+def _places_to_read(X: Any, count: int) -> list[int]:
+    """Every column, or the fullest of a sparse matrix: the encoded table is dense."""
+    if not hasattr(X, "tocsc"):
+        return list(range(count))
+    filled = np.diff(X.tocsc().indptr)
+    most = min(_MOST_SPARSE_COLUMNS, max(2**27 // X.shape[0], 32))
+    return sorted(np.argsort(-filled, kind="stable")[:most].tolist())
+
+
+def _learn_column(
+    name: Any, cells: Cells, target: Floats, folds: Ints, quiet: bool
+) -> tuple[NumberColumn | CategoryColumn, Floats]:
+    if cells.dtype.kind in "biufM":
+        style = DATE_STYLES[0] if cells.dtype.kind == "M" else NUMBER_STYLES[0]
+    else:
+        texts, codes = distinct_texts(cells)
+        style = _style_of(texts, codes)
+        if not style:
+            return CategoryColumn.learn(name, texts, codes, target, folds)
+        example = next((text for text in texts if "," in text and parse(text, style) > 0), None)
+        if example and not quiet:
+            warn(
+                f"The column {name!r} is text that holds numbers: {example!r} is read as "
+                f"{parse(example, style):.12g}. If that is wrong, convert the column first."
+            )
+    column = NumberColumn(name, style)
+    return column, column.encode(cells, quiet=quiet)
+
+
+def _style_of(texts: list[str], codes: Ints) -> str:
+    """The style of numbers or dates that reads most cells, or "" if none reads over half."""
+    filled = codes[~np.array([is_blank(text) for text in texts])[codes]]
+    sampled, counts = np.unique(filled[:: len(filled) // 1000 + 1], return_counts=True)
+    sample = [(texts[code], count) for code, count in zip(sampled, counts, strict=True)]
+    sample = [(text, count) for text, count in sample if len(text) < 40]
+    best, most = "", counts.sum() / 2
+    for style in NUMBER_STYLES + DATE_STYLES:
+        if style in DATE_STYLES:  # strptime is slow, and most text is plainly no date
+            sample = [(text, count) for text, count in sample if text[0].isdigit()]
+        if sum(count for _, count in sample) > most:
+            read = sum(count for text, count in sample if not np.isnan(parse(text, style)))
+            best, most = (style, read) if read > most else (best, most)
+    return best
+
+
+def _learn_scaling(features: Floats) -> Floats:
+    """A centre and a unit for each feature, so that float32 holds it. Unit 0 marks a constant."""
+    scaling = np.zeros((2, features.shape[1]))
+    for k, feature in enumerate(features.T):
+        known = feature[~np.isnan(feature)]
+        if len(known):
+            centre = np.quantile(known, 0.5, method="lower")
+            gaps = np.abs(known[known != centre] - centre)
+            scaling[:, k] = centre, np.median(gaps) if len(gaps) else len(known) < len(feature)
+    return scaling
+
+
+def _scaled(features: Floats, scaling: Floats) -> Matrix:
+    centre, unit = scaling[:, scaling[1] > 0]
+    scaled = (features[:, scaling[1] > 0] - centre) / unit
+    return np.asarray(np.clip(scaled, -_LARGEST, _LARGEST), dtype=np.float32)
+
+
+def _joined(parts: list[Matrix], rows: int) -> Matrix:
+    """With nothing to go on, one constant feature spares every model a special case."""
+    return np.hstack(parts) if parts else np.zeros((rows, 1), dtype=np.float32)
