@@ -27,3 +27,9 @@ def assert_mean_is(trials, expected, *, step):
     allowed = 4 * trials.std(ddof=1) / math.sqrt(len(trials))
     assert allowed < step / 2, f"too few trials to see one rank: {allowed:.4f} vs {step:.4f}"
     assert abs(trials.mean() - expected) <= allowed, (trials.mean(), expected, allowed)
+
+
+def draw_labels(rng, proba):
+    """A column for each row, drawn with that row's probabilities."""
+    below = np.cumsum(proba, axis=-1) < rng.random((*proba.shape[:-1], 1))
+    return np.minimum(below.sum(axis=-1), proba.shape[-1] - 1)

@@ -9,9 +9,14 @@ import coverset
 from coverset.base.errors import FormatError
 from coverset.parts.saved import Saveable, read
 
-# A file names types, never modules. These are the only modules that loading imports besides the
-# public ones: the homes of parts that are imported late.
-_LATE_MODULES = ("coverset.parts.rules.conditional", "coverset.parts.rules.tabulated")
+# A file names types, never modules. Loading imports only the home of a public type and these, the
+# homes of parts that are imported late. The lightest come first.
+_LATE_MODULES = (
+    "coverset.parts.rules.tabulated",
+    "coverset.parts.rules.conditional",
+    "coverset.models.classifier",
+    "coverset.estimators.folds",
+)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -28,19 +33,12 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _find_type(name: str) -> type[Saveable]:
-    for _ in _imports(name):
-        if name in Saveable.types:
-            break
+    if name in dir(coverset):
+        getattr(coverset, name)
+    for module in _LATE_MODULES:
+        if name not in Saveable.types:
+            import_module(module)
     if name not in Saveable.types:
         remedy = "Import the module that defines it first." if "." in name else "Upgrade coverset."
         raise FormatError(f"holds the unknown type {name!r}. {remedy}")
     return Saveable.types[name]
-
-
-def _imports(name: str) -> Iterator[object]:
-    """Import ever more of coverset, lightest first, so that a calibration needs no scikit-learn."""
-    yield None
-    if name in dir(coverset):
-        yield getattr(coverset, name)
-    yield from map(import_module, _LATE_MODULES)
-    yield from (getattr(coverset, public) for public in dir(coverset))

@@ -1,5 +1,6 @@
 """Copy a table of any size to a file, with columns added batch by batch."""
 
+import errno
 import sys
 import threading
 from collections.abc import Callable
@@ -66,9 +67,11 @@ def stream(
         with opened as partial, ThreadPoolExecutor(1) as pool:
             try:
                 pool.submit(_write, extended, partial, output, source).result()
-            except Exception:
+            except Exception as error:
                 if failures:
                     raise min(failures, key=lambda failure: failure[0])[1] from None
+                if "Broken pipe" in str(error):  # as from `| head`; Polars drops the errno
+                    raise BrokenPipeError(errno.EPIPE, "Broken pipe") from None
                 raise
             finally:
                 stop.set()

@@ -161,14 +161,17 @@ PROMISES: dict[str, Promise] = {
     ),
     "distribution": Promise(
         _EXACT,
-        "The truth falls beyond a predicted quantile at most as often as its level says and, without ties, within 1/(n+1) of that for the n rows that calibrate it",
+        "The truth falls beyond a predicted quantile at most as often as its level says and, "
+        "without ties, within 1/(n+1) of that for the n rows that calibrate it",
         _EXCHANGEABLE,
         "Vovk, Shen, Manokhin and Xie 2019",
     ),
     "weighted-distribution": Promise(
         _EXACT,
-        "In the shifted population, the truth falls beyond a predicted quantile at most as often as its level says",
-        "only the features shift and the weights are their true density ratio (with estimated weights, it is approximate)",
+        "In the shifted population, the truth falls beyond a predicted quantile at most as often "
+        "as its level says",
+        "only the features shift and the weights are their true density ratio (with estimated "
+        "weights, it is approximate)",
         "Tibshirani, Barber, Candes and Ramdas 2019",
     ),
     "approximate-distribution": Promise(
@@ -204,7 +207,8 @@ PROMISES: dict[str, Promise] = {
     ),
     "recall": Promise(
         _EXACT,
-        "Over new rows that have true labels, the mean share of them that is missed is at most {alpha}",
+        "Over new rows that have true labels, the mean share of them that is missed is at most "
+        "{alpha}",
         _EXCHANGEABLE,
         "Angelopoulos et al. 2024; Bates et al. 2021",
     ),

@@ -1,0 +1,94 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ramp, reference_threshold
+
+import coverset as cs
+from coverset.base.ranks import read_level, read_rate
+
+
+@pytest.mark.parametrize(
+    ("scores", "alpha", "expected"),
+    [
+        ([0.5, 1.2, 2.1], 0.25, 2.1),
+        ([0.5, 0.8, 1.2, 2.5], 0.2, 2.5),
+        (range(19), 0.1, 17),
+        (ramp(99)[0], 0.1, 90),
+        (ramp(20)[0], 0.1, 19),
+        (ramp(9)[0], 0.1, 9),
+        (ramp(9)[0], 1 - 0.9, 9),
+        (ramp(9)[0], np.float32(0.1), 9),
+        (ramp(9)[0], Fraction(1, 10), 9),
+        (ramp(9)[0], 0.7, 3),
+        (ramp(24)[0], 0.44, 14),
+        (ramp(2)[0], 1 / 3, 2),
+        (ramp(999)[0], 1 - 0.999, 999),
+    ],
+)
+def test_known_thresholds(scores, alpha, expected):
+    assert cs.conformal_quantile(scores, alpha=alpha) == expected
+    calibration = cs.calibrate_intervals(list(scores), np.zeros(len(scores)))
+    assert expected <= calibration.predict([0], alpha=alpha).upper[0] <= expected * (1 + 1e-12)
+
+
+def test_too_few_scores_give_infinity_and_name_the_rows_needed():
+    with pytest.warns(cs.CoverageWarning, match="at least 9 rows") as caught:
+        assert cs.conformal_quantile([0.5, 0.8, 1.2, 2.5], alpha=0.1) == math.inf
+    assert caught[0].filename == __file__
+
+
+def test_delta():
+    with pytest.warns(cs.CoverageWarning, match="at least 22 rows"):
+        assert cs.conformal_quantile(ramp(21)[0], alpha=0.1, delta=0.1) == math.inf
+    assert cs.conformal_quantile(ramp(22)[0], alpha=0.1, delta=0.1) == 22
+
+
+@pytest.mark.parametrize(
+    ("scores", "alpha", "message"),
+    [
+        ([], 0.1, "is empty"),
+        ([1, math.nan], 0.1, "row 1.*NaN"),
+        ([1], 0, "between 0 and 1"),
+        ([1], 1, "between 0 and 1"),
+        ([1], math.nan, "between 0 and 1"),
+        ([1], 90, r"use 0\.1\b"),
+        ([1], "0.1", "must be a number"),
+        ([1], [], "empty list"),
+    ],
+)
+def test_bad_input(scores, alpha, message):
+    with pytest.raises(ValueError, match=message):
+        cs.conformal_quantile(scores, alpha=alpha)
+
+
+@pytest.mark.filterwarnings("ignore::coverset.CoverageWarning")
+@given(st.lists(st.integers(-5, 5), min_size=1, max_size=40), st.integers(1, 999))
+def test_agrees_with_the_definition(scores, thousandths):
+    alpha = thousandths / 1000
+    assert cs.conformal_quantile(scores, alpha=alpha) == reference_threshold(scores, alpha)
+
+
+@given(st.fractions(Fraction(1, 10_000), Fraction(9_999, 10_000), max_denominator=10_000))
+def test_a_level_is_read_as_the_fraction_that_was_meant(alpha):
+    assert read_rate("alpha", float(alpha)) == alpha
+    assert read_rate("alpha", 1 - float(1 - alpha)) == alpha
+
+
+@given(st.integers(1, 40), st.integers(1, 9), st.integers(1, 99))
+def test_the_delta_rank_agrees_with_the_binomial_tail(n, tenths, hundredths):
+    alpha, delta = Fraction(tenths, 10), Fraction(hundredths, 100)
+
+    def tail(k):
+        return sum(math.comb(n, j) * (1 - alpha) ** j * alpha ** (n - j) for j in range(k, n + 1))
+
+    expected = min(k for k in range(1, n + 2) if tail(k) <= delta)
+    assert read_level(alpha, delta).rank(n) == expected
+
+
+def test_the_delta_rank_is_exact_on_a_tie():
+    assert read_level(0.1, 0.81).rank(2) == 2
+    assert read_level(0.5, 0.125).rank(3) == 3
