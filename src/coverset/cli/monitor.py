@@ -1,0 +1,179 @@
+"""`coverset monitor`: read a growing log, and raise an alarm when coverage or the data change."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import coverset as cs
+from coverset.cli import options as opt
+from coverset.cli.output import note, require_apart, show
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def monitor(
+    table: opt.TableFile,
+    target: Annotated[
+        str | None,
+        Option("--target", "-t", metavar="COLUMN", help="The true values; blank until known."),
+    ] = None,
+    watch: Annotated[
+        str | None, opt.column("Numbers to watch for any change, with no need of truths.")
+    ] = None,
+    state: Annotated[
+        Path | None, Option(metavar="FILE.cset", help="Keep the evidence here between runs.")
+    ] = None,
+    alpha: Annotated[
+        float | None, Option(help="The miss rate that was promised. The default is 0.1.")
+    ] = None,
+    false_alarm: Annotated[
+        float | None, Option(help="The chance of ever raising a false alarm. The default is 0.05.")
+    ] = None,
+    calibration: Annotated[
+        str | None,
+        Option(
+            metavar="FILE|ROWS",
+            help="The saved file behind the log, or its number of calibration rows; inf if online.",
+        ),
+    ] = None,
+    reference: Annotated[
+        Path | None, Option(metavar="TABLE", help="With --watch: rows from before the log.")
+    ] = None,
+    lower: Annotated[str | None, opt.column("The lower bounds, if not named lower.")] = None,
+    upper: Annotated[str | None, opt.column("The upper bounds, if not named upper.")] = None,
+    labels: Annotated[str | None, opt.column("The label sets, if not named labels.")] = None,
+    row_id: Annotated[
+        str | None,
+        Option("--id", metavar="COLUMN", help="Row ids. Without them, its cells identify a row."),
+    ] = None,
+    time: Annotated[str | None, opt.column("Count new rows in this order, not the file's.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Draw the evidence over time, as .png, .svg or .pdf.")
+    ] = None,
+    decimal: opt.Decimal = None,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Watch a log, and exit with status 1 once coverage has fallen. Run it as often as you like.
+
+    `coverset monitor log.csv --target price --calibration price.cset --state watch.cset`
+
+    Before truths arrive: `coverset monitor log.csv --watch prediction --reference cal.csv`
+
+    Later runs need only the log and --state. No row is counted twice.
+    """
+    from coverset.cli.logs import read_log, row_ids
+    from coverset.cli.tables import read_table
+    from coverset.methods.split.calibration import given
+
+    require_apart(state, table, reference)
+    require_apart(plot, table, reference, state)
+    if plot is not None and plot.suffix.lower() not in _PICTURES:
+        raise cs.InputError("plot", f"must end in one of {', '.join(_PICTURES)}.")
+    named = {"target": target, "watch": watch, "lower": lower, "upper": upper, "labels": labels}
+    named |= {"id": row_id, "time": time}
+    kept = _load(state, named)
+    columns = kept.columns if kept else {role: name for role, name in named.items() if name}
+    if ("target" in columns) == ("watch" in columns):
+        raise cs.InputError("target", "watches coverage, and --watch watches a column. Give one.")
+    others = given(reference=reference)
+    if "watch" in columns:
+        others = given(alpha=alpha, calibration=calibration, lower=lower, upper=upper, labels=labels)
+    if others:
+        raise cs.InputError(others[0], f"does not go with --{'watch' if 'watch' in columns else 'target'}.")
+
+    names = [name for name in columns.values() if isinstance(name, str)]
+    log = read_table(table, expects=names, decimal=decimal)
+    values, rows, level = read_log(log, columns, alpha or getattr(kept, "alpha", None))
+    risk = getattr(kept, "false_alarm", 0.05) if false_alarm is None else false_alarm
+    watcher: Any
+    if "watch" in columns:
+        earlier: Any = ()
+        if reference is not None and kept is None:
+            earlier = read_table(reference, expects=names, decimal=decimal).numbers(columns["watch"])
+        watcher = cs.ExchangeabilityMonitor(earlier, false_alarm=risk)
+    else:
+        watcher = _coverage_monitor(kept, level if alpha is None else alpha, risk, calibration)
+    watcher = watcher if kept is None else _require_same(kept, watcher, state)
+
+    watcher.columns, before = columns, watcher.steps
+    watcher.update(values[rows], ids=row_ids(log, columns)[rows])
+    if state is not None:
+        watcher.save(state)
+    if plot is not None:
+        _draw(watcher, plot)
+    facts = {"new_rows": watcher.steps - before, "waiting_rows": len(log) - len(rows)}
+    show(_facts(watcher, facts), as_json)
+    if watcher.alarm:
+        raise Exit(1)
+
+
+def _load(state: Path | None, named: dict[str, str | None]) -> Any:
+    from coverset.cli.layout import folded
+
+    if state is None or not state.exists():
+        return None
+    kept = cs.load(state)
+    if not isinstance(kept, cs.CoverageMonitor | cs.ExchangeabilityMonitor):
+        raise ValueError(f"{state} holds a {type(kept).__name__}. Give --state a new file name.")
+    if not kept.columns:  # saved from Python
+        kept.columns = {role: name for role, name in named.items() if name}
+    for role, name in named.items():
+        if name is not None and folded(name) != folded(kept.columns.get(role, "")):
+            raise cs.InputError(role, _differs(state))
+    if ("watch" in kept.columns) != isinstance(kept, cs.ExchangeabilityMonitor):
+        raise ValueError(f"{state} holds a {type(kept).__name__}, which these options do not fit.")
+    return kept
+
+
+def _differs(state: Path | None) -> str:
+    return f"is not what {state} began with. Leave it out, or begin again with a new --state."
+
+
+def _coverage_monitor(kept: Any, alpha: float, false_alarm: float, calibration: str | None) -> Any:
+    from coverset.cli.audited import read_calibration
+
+    rows, saved = read_calibration(calibration)
+    if saved is not None:
+        guarantee = getattr(saved, "calibration_", saved).guarantee(alpha=alpha)
+        # Only the rows are taken. CV+ proves less than the level asked for, but aims at it.
+        rows = cs.CoverageMonitor.of(guarantee).calibration_rows
+    elif calibration is None and kept is not None:
+        rows = kept.calibration_rows
+    elif calibration is None:
+        note(
+            "note: without --calibration, the slight shortfall of an unlucky calibration set "
+            "will raise the alarm in the end."
+        )
+    count = None if rows in (None, float("inf")) else int(rows or 0)
+    return cs.CoverageMonitor(alpha=alpha, false_alarm=false_alarm, calibration_rows=count)
+
+
+def _require_same(kept: Any, asked: Any, state: Path | None) -> Any:
+    """The kept monitor. Its promise would be void if its settings could change on the way."""
+    for name in ("alpha", "false_alarm", "calibration_rows"):
+        if getattr(kept, name, None) != getattr(asked, name, None):
+            raise cs.InputError(name.removesuffix("_rows"), _differs(state))
+    return kept
+
+
+def _draw(watcher: Any, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from coverset.base.files import atomic_path
+    from coverset.plots.evidence import evidence
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    evidence(watcher, figure.add_subplot())
+    with atomic_path(path) as partial:
+        figure.savefig(partial, dpi=150)
+
+
+def _facts(watcher: Any, counts: dict[str, int]) -> dict[str, Any]:
+    facts = {"alarm": watcher.alarm, "alarm_at": watcher.alarm_at, "rows": watcher.steps, **counts}
+    if isinstance(watcher, cs.CoverageMonitor):
+        facts["coverage"] = watcher.coverage if watcher.steps else None
+        facts["coverage_bounds"] = watcher.coverage_bounds
+        facts |= {"promised": 1 - watcher.alpha, "tolerated": 1 - watcher.tolerated}
+    facts |= {"evidence": watcher.evidence, "log_evidence": watcher.log_evidence}
+    return facts | {"threshold": watcher.threshold, "guarantee": watcher.guarantee.to_dict()}

@@ -1,0 +1,142 @@
+"""`coverset replay`: backtest online intervals or sets over a history."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+import coverset as cs
+from coverset.cli import options as opt
+from coverset.cli.output import require_apart, show
+
+
+def replay(
+    table: opt.TableFile,
+    target: opt.Target,
+    pred: opt.Pred = None,
+    scale: opt.Scale = None,
+    lower: opt.Lower = None,
+    upper: opt.Upper = None,
+    side: opt.Side = "both",
+    least: opt.Least = None,
+    most: opt.Most = None,
+    proba: opt.Proba = None,
+    classes: Annotated[
+        str | None, Option(help="Each --proba column's label, as a,b,c, if its name lacks it.")
+    ] = None,
+    score: opt.Score = None,
+    alpha: opt.Alpha = 0.1,
+    method: Annotated[
+        Literal["auto", "aci", "dtaci", "pid", "rolling"],
+        Option(help="The default, auto, needs no step size."),
+    ] = "auto",
+    step: Annotated[float | None, Option(help="The step size of aci or pid.")] = None,
+    window: Annotated[int | None, Option(help="How many scores each series keeps.")] = None,
+    delay: Annotated[
+        int | None,
+        Option(help="A truth is known this many rows later. The default is the horizon, or 1."),
+    ] = None,
+    time: Annotated[str | None, opt.column("Replay in this order, not the file's.")] = None,
+    series: Annotated[str | None, opt.column("Which series each row belongs to.")] = None,
+    horizon: Annotated[str | None, opt.column("How many steps ahead each prediction is.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Write the table with its bounds or sets: .csv or .parquet."),
+    ] = None,
+    prefix: Annotated[str, Option(help="Start the added columns' names with this.")] = "",
+    save: Annotated[
+        Path | None, Option(metavar="FILE.cset", help="Save the stream, to go on from Python.")
+    ] = None,
+    decimal: opt.Decimal = None,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Backtest: issue intervals or sets row by row, learning from each truth when it arrives.
+
+    `coverset replay history.csv --target price --pred forecast --delay 24 -o out.csv`
+
+    A blank truth never arrives.
+    """
+    import numpy as np
+
+    from coverset.cli.inputs import classes_of, per_row_inputs
+    from coverset.cli.tables import read_table
+    from coverset.methods.split.calibration import given
+
+    band = {"pred": pred, "scale": scale, "lower": lower, "upper": upper}
+    others = given(classes=classes, score=score)
+    if proba:
+        others = given(**band, side=side != "both", min=least, max=most)
+    if others:
+        raise cs.InputError(others[0], f"does not apply to {'sets' if proba else 'intervals'}.")
+    require_apart(output, table)
+    require_apart(save, table, output)
+    rows = read_table(table, expects=[target, pred, lower, upper, time, series], decimal=decimal)
+    order = np.argsort(rows.times(time), kind="stable") if time else np.arange(len(rows))
+    history = rows.take(order)
+    columns = {role: name for role, name in (band | {"proba": rows.expand(proba)}).items() if name}
+    if rows.column(target).name in [rows.find(name) for name in band.values() if name]:
+        raise rows.error(target, None, "it is named as both the truth and a prediction.")
+
+    settings: dict[str, Any] = {"alpha": alpha, "method": method, "step": step, "window": window}
+    inputs = per_row_inputs(history, columns)
+    inputs["series"] = history.labels(series) if series else None
+    inputs["horizon"] = history.numbers(horizon) if horizon else None
+    stream: Any
+    if proba:
+        labels = classes_of(history, target, columns["proba"], classes)
+        stream = cs.OnlineSets(**settings, score=score or "lac", classes=labels)
+        y = history.labels(target, labels)
+    else:
+        clip = None if least is None and most is None else (least, most)
+        stream = cs.OnlineIntervals(**settings, side=side, clip=clip)
+        y = history.numbers(target, blank_ok=True)
+    with history.naming(y=target, series=series, horizon=horizon, **columns):
+        result = stream.replay(y, **inputs, delay=delay)
+    if output is not None:
+        _write(rows, result, np.argsort(order), output, prefix)
+    if save is not None:
+        stream.save(save)
+    facts = {"wrote": output and str(output), "saved": save and str(save), "rows": len(rows)}
+    facts |= {"truths": stream.judged, "coverage": stream.coverage if stream.judged else None}
+    show(facts | _sizes(result, y, side) | {"guarantee": result.guarantee.to_dict()}, as_json)
+
+
+def _sizes(result: Any, y: Any, side: str) -> dict[str, float]:
+    import numpy as np
+
+    facts = {"empty_share": cs.empty_share(result)}
+    if isinstance(result, cs.Sets):
+        return facts | {"mean_size": cs.mean_size(result)}
+    ends = {"upper": result.upper, "lower": result.lower}
+    facts["unbounded_share"] = float(np.isinf(ends.get(side, result.width)).mean())
+    kept = np.isfinite(result.width) & ~np.isnan(y)
+    if kept.any():
+        parts = (result.lower[kept], result.upper[kept], result.guarantee, result.prediction[kept])
+        bounded = cs.Intervals(*parts)
+        facts["mean_bounded_width"] = cs.mean_width(bounded)
+        facts["bounded_interval_score"] = cs.interval_score(bounded, y[kept])
+    return facts
+
+
+def _write(rows: Any, result: Any, places: Any, output: Path, prefix: str) -> None:
+    """Copy the table, in its own order, with the columns that `predict` would add."""
+    import polars as pl
+
+    from coverset.cli.answers import _label_lists, inert
+    from coverset.cli.streaming import is_parquet, stream
+
+    if inert(prefix) != prefix:
+        raise cs.InputError("prefix", "would make a spreadsheet read the header as a formula.")
+    if isinstance(result, cs.Sets):
+        added = pl.DataFrame([_label_lists(result, not is_parquet(output))])
+        added = added.with_columns(size=pl.Series(result.size))
+    else:
+        added = pl.DataFrame(result.columns(), nan_to_null=True)
+    added = added[places].select(pl.all().name.prefix(prefix))
+    if taken := [name for name in map(rows.find, added.columns) if name]:
+        raise rows.error(taken[0], None, "the output would overwrite it. Add --prefix online_.")
+
+    def extend(batch: Any) -> Any:
+        return batch.frame.hstack(added[rows.row_numbers.search_sorted(batch.row_numbers)])
+
+    stream(rows.source, output, rows.frame.hstack(added).schema, extend)
