@@ -57,7 +57,7 @@ def audit(
         float | None,
         Option(
             metavar="SHARE",
-            help="Exit with status 1 if all rows, or those of a finding, are covered less than "
+            help="Exit with status 1 if all rows, or a failing slice, are covered less than "
             "this, such as 0.85.",
         ),
     ] = None,
@@ -76,11 +76,13 @@ def audit(
     require_apart(html, table, Path(calibration) if calibration else None)
     rows, saved = read_calibration(calibration)
     source = read_table(table, expects=[target, lower, upper, labels], decimal=decimal)
+    usual = getattr(saved, "columns", {}).get("pred")
+    pred = pred or (usual and source.find(usual))
     found = Audited.find(source, target, lower=lower, upper=upper, labels=labels, pred=pred)
     result, y = found.read(alpha, saved)
     groups = found.named(by)
     moments = {} if time is None else {source.column(time).name: found.moments(time)}
-    X = found.features(features, [*found.names(ignore), *moments])
+    X = found.features(features, [*source.expand(ignore), *moments])
     with source.naming(y=target, time=time, **found.arguments):
         report = coverset.audit(
             result,
@@ -88,15 +90,17 @@ def audit(
             X,
             by=groups,
             time=moments or None,
-            alpha=alpha if saved is None or found.is_suffixed else None,
+            alpha=alpha,
             n_calibration=rows,
             random_state=seed,
             pred=found.predictions(),
         )
     if saved is not None and alpha is None and not found.is_suffixed:
         report = replace(report, is_assumed=True, notes=[LEVEL_NOTE, *report.notes])
+    levels = report.levels if saved is None else found.level_curve(saved)
     report = replace(
         report,
+        levels=levels or report.levels,
         findings=[replace(one, remedy=_as_options(one.remedy)) for one in report.findings],
         notes=[*map(_as_options, report.notes), *found.notes],
     )
@@ -106,7 +110,7 @@ def audit(
     if html is not None:
         note(f"Wrote {html}.")
     if fail_under is not None and (shortfalls := report.shortfalls(fail_under)):
-        note(f"Under {100 * fail_under:g}%: {'; '.join(shortfalls)}.")
+        note(f"Under {100 * fail_under:g}%: {'; '.join(shortfalls[:12])}.")
         raise typer.Exit(1)
 
 

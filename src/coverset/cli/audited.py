@@ -3,18 +3,21 @@
 import json
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 import coverset
-from coverset.base.errors import listed
+from coverset.base.errors import listed, muted
 from coverset.base.labels import factorize
+from coverset.cli.answers import Question
 from coverset.cli.cells import is_blank, read_labels
 from coverset.cli.tables import Table
-from coverset.methods.audit.inputs import ASSUMED_ALPHA
+from coverset.methods.audit.levels import LEVELS, USUAL_ALPHA, level_curve, repeated_rows
 from coverset.methods.audit.outcomes import Claimed
+from coverset.methods.audit.records import Tally
 
 _LEVEL = r"_(0\.\d+|\d(?:\.\d+)?e-\d+)"
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
@@ -27,11 +30,16 @@ def read_calibration(given: str | None) -> tuple[float | None, Any]:
         return None, None
     if re.fullmatch(r"0*[1-9]\d*|inf", given):
         return float(given), None
+    if not Path(given).exists():
+        raise ValueError(f"--calibration must be a number of rows or a saved file, not {given!r}.")
     saved = coverset.load(given)
-    saved = getattr(saved, "calibration_", saved)
-    if not callable(getattr(saved, "guarantee", None)):
+    if not callable(getattr(_calibration(saved), "guarantee", None)):
         raise ValueError(f"{given} holds no calibration. Give --calibration a number of rows.")
     return None, saved
+
+
+def _calibration(saved: Any) -> Any:
+    return getattr(saved, "calibration_", saved)
 
 
 @dataclass
@@ -79,6 +87,7 @@ class Audited:
     def read(self, alpha: float | None, saved: Any) -> tuple[Any, Any]:
         """The result, or one for each level, and the truths."""
         results: dict[Any, Any] = {}
+        result: Any
         for level, columns in self.levels.items():
             if "labels" in columns:
                 result, y = self._sets(columns["labels"])
@@ -86,8 +95,8 @@ class Audited:
                 y = self.table.numbers(self.target, blank_ok=True)
                 result = self._bound(columns.get("lower"), -1), self._bound(columns.get("upper"), 1)
             if saved is not None:
-                asked = next(one for one in (level, alpha, ASSUMED_ALPHA) if one is not None)
-                result = Claimed(result, saved.guarantee(alpha=asked))
+                asked = next(one for one in (level, alpha, USUAL_ALPHA) if one is not None)
+                result = Claimed(result, _calibration(saved).guarantee(alpha=asked))
             results[level] = result
         return results.get(None, results), y
 
@@ -120,14 +129,9 @@ class Audited:
             return None
         return self.table.numbers(self.pred, blank_ok=True)
 
-    def names(self, given: list[str] | None) -> list[str]:
-        """The columns that a repeated option names. One value may list several, with commas."""
-        parts = [[one] if self.table.find(one) else one.split(",") for one in given or []]
-        return [self.table.column(name).name for part in parts for name in part]
-
     def named(self, given: list[str] | None) -> dict[str, Any]:
         """The columns that an option names, as numbers, dates or labels."""
-        return {name: self._values(name) for name in self.names(given)}
+        return {name: self._values(name) for name in self.table.expand(given)}
 
     def features(self, given: list[str] | None, ignored: list[str]) -> dict[str, Any]:
         """The columns to search: those given, or else all but the truth and the results."""
@@ -140,7 +144,8 @@ class Audited:
         else:
             left_out.add(self.pred or self.target)
         schema = self.table.frame.schema
-        return self.named([c for c in schema if c not in left_out and not schema[c].is_nested()])
+        kept = [name for name in schema if name not in left_out and not schema[name].is_nested()]
+        return {name: self._values(name) for name in kept}
 
     def _values(self, name: str) -> Any:
         if self.table.holds_numbers(name):
@@ -156,7 +161,31 @@ class Audited:
         """A column of dates or numbers."""
         if self.table.holds_numbers(name):
             return self.table.numbers(name, blank_ok=True)
-        return self._values(name)
+        cells = self._values(name)
+        if cells.dtype.is_temporal():
+            return cells
+        dated = np.flatnonzero(~is_blank(cells.cast(pl.String)).to_numpy())
+        moments = np.full(len(cells), "NaT", dtype="datetime64[s]")
+        moments[dated] = np.round(self.table.take(dated).times(name) * 86_400).astype(np.int64)
+        return moments
+
+    def level_curve(self, saved: Any) -> dict[float, Tally]:
+        """Coverage at other levels, from predicting some of the table's rows again."""
+        rows = self.table.take(repeated_rows(len(self.table)))
+        try:
+            question = Question(saved, list(LEVELS), None, False, [], [], as_text=False)
+            if self.pred and "pred" in question.columns:
+                question.columns["pred"] = self.pred
+            with muted():
+                _, results = question.ask(rows)
+            if isinstance(results[0], coverset.Sets):
+                y = rows.labels(self.target, results[0].classes.tolist())
+            else:
+                y = rows.numbers(self.target, blank_ok=True)
+            return level_curve(dict(zip(LEVELS, results, strict=True)), y)
+        except ValueError as error:
+            self.notes.append(f"Other levels are not shown, as predicting again failed: {error}")
+            return {}
 
 
 def _levels(table: Table, columns: dict[str, str]) -> dict[float | None, dict[str, str]]:

@@ -1,6 +1,15 @@
 """Matplotlib plots. Each draws on `ax`, or else on a new figure, and returns the axes."""
 
 from coverset.plots.coverage import coverage_by, coverage_over_time, level_curve
+from coverset.plots.distributions import fan, reliability
 from coverset.plots.results import intervals, set_sizes
 
-__all__ = ["coverage_by", "coverage_over_time", "intervals", "level_curve", "set_sizes"]
+__all__ = [
+    "coverage_by",
+    "coverage_over_time",
+    "fan",
+    "intervals",
+    "level_curve",
+    "reliability",
+    "set_sizes",
+]

@@ -3,7 +3,6 @@
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from coverset.methods.audit.columns import shown
 
@@ -32,7 +31,7 @@ def literal(label: Any) -> str:
 def in_percent(*axes: Any) -> None:
     """Label shares as percentages."""
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
 
 
 def legend_above(ax: Axes) -> None:

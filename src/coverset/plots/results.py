@@ -44,7 +44,7 @@ def intervals(
     elif judged.prediction is not None:
         key = read_numbers("prediction", judged.prediction)
     else:
-        key = sum(np.where(np.isfinite(bound), bound / 2, 0) for bound in judged.bounds)
+        key = np.where(np.isfinite(judged.bounds), judged.bounds, 0).mean(axis=0)
     ranks = np.linspace(0, len(key) - 1, min(most, len(key))).round().astype(int)
     rows = np.argsort(key, kind="stable")[ranks]
     places = ranks if x is None else key[rows]

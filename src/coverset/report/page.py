@@ -20,8 +20,8 @@ class Scale(NamedTuple):
 
     @classmethod
     def spanning(cls, promised: float, rows: Iterable[Tally]) -> "Scale":
-        """An axis with every coverage on it, and never so short that noise looks like a fault."""
-        least = min([promised - 0.1, *(row.coverage - 0.03 for row in rows if row.n)])
+        """An axis with every range on it, and never so short that noise looks like a fault."""
+        least = min([promised - 0.1, *(row.low for row in rows if row.n)])
         return cls(max(0.0, math.floor(least * 5 + 1e-9) / 5))
 
     def at(self, value: float) -> float:

@@ -7,6 +7,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from coverset.base.files import atomic_path
+from coverset.methods.audit.columns import shown
 from coverset.methods.audit.planning import read_share
 from coverset.methods.audit.records import Audit, Finding
 from coverset.parts.guarantees import Guarantee
@@ -51,9 +52,16 @@ class Report(Audit):
         return " ".join(wording.verdict(self))
 
     def shortfalls(self, least: float) -> list[str]:
-        """What is covered less than `least`, of all rows and of each finding. Empty is a pass."""
+        """What is covered less than `least`, of all rows and the failing slices. Empty is a pass."""
         least = read_share("fail_under", least, "0.85")
         short = [str(one) for one in self.findings if one.coverage < least and one.columns]
+        # The findings are only the worst few, so a gate also reads every failing row of a table.
+        short = short or [
+            f"{shown(table.name)} = {shown(row.label)}: {wording.covered(row)}"
+            for table in self.breakdowns
+            for row in table.rows
+            if row.fails and row.coverage < least
+        ]
         return [f"all rows: {wording.covered(self.overall)}"] * (self.coverage < least) + short
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 
 from coverset.methods.audit.columns import shown
-from coverset.methods.audit.records import Audit, Breakdown, Finding, Tally, share
+from coverset.methods.audit.records import MOST_FINDINGS, Audit, Breakdown, Finding, Tally, share
 
 _TOO_VAGUE = 0.1  # an audit that cannot rule out a shortfall this large says nothing
 
@@ -26,10 +26,13 @@ def verdict(audit: Audit) -> tuple[str, str]:
         head = f"Coverage fails for {slices[0]}."
         rest = f"Overall it is {share(overall.coverage)}, {against}."
         if more := len(slices) - 1:
+            rest += " At least" * (len(slices) >= MOST_FINDINGS)
             rest += f" {more} more {'slice fails' if more == 1 else 'slices fail'}."
     elif status(audit) == "unclear":
         head = f"Too few rows to tell: {covered(overall)}, {against}."
         rest = f"The true coverage could be anywhere from {interval(overall)}."
+        if overall.high < audit.promised:
+            rest = "So small a calibration set can fall this short by chance. Use a larger one."
     else:
         head = f"Coverage holds: {covered(overall)}, {against}."
         rest = "No under-covered slice was found."
@@ -75,11 +78,8 @@ def left_off(table: Breakdown, most: int) -> str:
     """What a table that shows at most `most` rows leaves out."""
     if len(table.rows) <= most:
         return ""
-    failing = sum(row.fails for row in table.rows)
-    return (
-        f"The {most} weakest of {len(table.rows):,} are shown; {failing:,} {'fails' if failing == 1 else 'fail'}. "
-        "The JSON report lists all."
-    )
+    failing = f"Marked as failing: {sum(row.fails for row in table.rows):,}."
+    return f"The {most} weakest of {len(table.rows):,} are shown. {failing} JSON lists all."
 
 
 def checks(audit: Audit) -> dict[str, str]:

@@ -1,12 +1,16 @@
 """The columns that rows are sliced by, their bins, and the words for a run of bins."""
 
 import math
+from collections.abc import Sized
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Number
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from coverset.base.arrays import Bools, Floats, Ints, to_numpy
+from coverset.base.checks import as_numbers, is_missing
 from coverset.base.errors import InputError
 from coverset.base.labels import factorize, label_key
 from coverset.base.rows import column_names
@@ -51,7 +55,7 @@ class Column:
         sample = np.sort(sample[np.isfinite(sample)])
         edges = np.unique(sample)
         is_whole = bool((self.values == np.floor(self.values))[np.isfinite(self.values)].all())
-        if len(edges) > bins:
+        if len(edges) > (bins if is_whole else min(bins, len(sample) // 2)):
             edges = _rounded(
                 np.unique(sample[np.linspace(0, len(sample) - 1, bins + 1, dtype=int)])
             )
@@ -158,12 +162,33 @@ def read_column(name: Any, role: str, values: Any) -> Column:
         array = values.to_numpy(dtype="datetime64[us]")
     if array.dtype.kind == "M":
         return dates(name, role, array)
-    if array.dtype.kind == "f" or (array.dtype.kind in "iu" and abs(array).max() < 2**53):
+    if array.dtype.kind == "O" and _starts_with_number(array):
+        with suppress(InputError):  # numbers mixed with words are labels
+            array = as_numbers(name, array)
+    if array.dtype == np.float32:  # so that 0.1 reads as 0.1
+        return Column(name, role, significant(array.astype(np.float64), 7))
+    if array.dtype.kind == "f" or (array.dtype.kind in "iu" and abs(array).max(initial=0) < 2**53):
         return Column(name, role, array.astype(np.float64, copy=False))
-    labels, codes = factorize(name, array)
-    if array.dtype.kind == "O" and all(type(key) is float or key is None for key in labels):
-        return Column(name, role, np.array(labels, dtype=np.float64)[codes])
+    try:
+        labels, codes = factorize(name, array)
+    except TypeError:
+        problem = "holds lists or other containers. Leave it out, or make it numbers or labels."
+        raise InputError(name, problem) from None
     return Column(name, role, codes, labels)
+
+
+def _starts_with_number(cells: Any) -> bool:
+    first = next((cell for cell in cells if isinstance(cell, Sized) or not is_missing(cell)), None)
+    return isinstance(first, Number) and not isinstance(first, bool) and abs(first) < 2**53  # type: ignore[arg-type]
+
+
+def significant(values: Floats, digits: int) -> Floats:
+    """`values` rounded to so many significant digits."""
+    with np.errstate(all="ignore"):
+        unit = 10.0 ** (digits - 1 - np.floor(np.log10(abs(values))))
+        whole = np.round(values * unit)
+        rounded = np.where(unit < 1, whole * np.round(1 / unit), whole / unit)  # exact powers only
+    return np.where(np.isfinite(rounded), rounded, values)
 
 
 def _is_text(values: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from coverset.base.arrays import Bools, Floats, Ints
 from coverset.methods.audit.columns import Binned, Column, Condition
 from coverset.methods.audit.outcomes import Outcomes
-from coverset.methods.audit.records import Audit, Breakdown, Finding, Tally, mean_of
+from coverset.methods.audit.records import MOST_FINDINGS, Audit, Breakdown, Finding, Tally, mean_of
 from coverset.methods.audit.remedies import remedy
 from coverset.methods.audit.search import propose
 from coverset.methods.audit.significance import Standard, exact_interval, surprise
@@ -17,10 +18,8 @@ from coverset.methods.audit.slab import worst_slab
 
 # The chances of a false finding. They add up to the 5% that an audit promises.
 _OVERALL_RISK, _TABLE_RISK, _SEARCH_RISK = 0.01, 0.02, 0.02
-_MOST_FINDINGS, _MOST_PER_TABLE = 12, 10
 _MOST_SEARCHED_CELLS, _SEARCHED_ROWS = 3_000_000, (10_000, 200_000)
 _FEWEST_PER_STRATUM = 30
-_ASKED = ("group", "class")  # a failing one is always a finding, whatever else explains it
 
 
 @dataclass
@@ -145,19 +144,19 @@ def _tabulate(
     for code in failing:
         tallies[code] = replace(tallies[code], fails=True)
     if column.role == "time":
-        for code in np.flatnonzero(n[:-1]):
+        for code in np.flatnonzero(n[:-1]).tolist():
             moments = column.values[binned.codes == code]
             ends = column.spell(moments.min()), column.spell(moments.max())
             tallies[code] = replace(
                 tallies[code], label=" to ".join(dict.fromkeys(ends)), ends=ends
             )
     kept = [row for row in tallies if row.n or not (is_ordered or row.label is None)]
-    suspects = [_Suspect([conditions[code]], p_values[code]) for code in failing[:_MOST_PER_TABLE]]
+    suspects = [_Suspect([conditions[code]], p_values[code]) for code in failing[:MOST_FINDINGS]]
     return Breakdown(column.name, column.role, kept, is_ordered), suspects
 
 
 def _inside(conditions: list[Condition], n: int) -> Bools:
-    return np.all([np.ones(n, dtype=bool), *(one.holds() for one in conditions)], axis=0)
+    return reduce(np.logical_and, map(Condition.holds, conditions), np.ones(n, dtype=bool))
 
 
 def _p_value(inside: Bools, among: Bools, rows: Rows, standard: Standard) -> float:
@@ -188,12 +187,13 @@ def _distinct(suspects: list[_Suspect], rows: Rows, standard: Standard) -> list[
     kept, left = [], np.ones(n, dtype=bool)
     for place in np.argsort(-surprise(missed, sizes, rate), kind="stable"):
         suspect, inside = suspects[place], masks[place]
-        is_asked = not suspect.confirmation and suspect.conditions[0].column.role in _ASKED
+        # A failing group or class is a finding of its own, whatever else explains it.
+        is_asked = not suspect.confirmation and suspect.conditions[0].column.labels is not None
         is_new = not (inside & ~left).any() or _p_value(inside, left, rows, standard) <= 0.001
         if is_asked or is_new:
             kept.append(suspect)
             left &= ~inside
-    return kept[:_MOST_FINDINGS]
+    return kept[:MOST_FINDINGS]
 
 
 def _finding(suspect: _Suspect, rows: Rows, outcomes: Outcomes) -> Finding:

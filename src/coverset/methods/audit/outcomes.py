@@ -63,6 +63,8 @@ def read_outcomes(result: Any, y: Any, classes: Any = None) -> Outcomes:
     elif "labels" in names:
         result = result["labels"]
     if isinstance(result, tuple) and len(result) == 2:
+        if getattr(result[1], "ndim", 0) == 3:  # MAPIE returns (predictions, intervals or sets)
+            return replace(read_outcomes(result[1], y, classes), prediction=result[0])
         shared_index(y=y, lower=result[0], upper=result[1])
         return _of_bounds(result[0], result[1], y)
     if isinstance(result, str) or not hasattr(result, "__len__"):
@@ -80,9 +82,9 @@ def _of_rows(result: Any, y: Any, classes: Any) -> Outcomes:
             raise InputError("result", f"is {row!r}, not a list of labels. {_FORMS}", place)
     if all(len(row) == len(rows[0]) and not isinstance(row, set | frozenset) for row in rows):
         matrix = np.asarray(rows)
-        is_mask = matrix.dtype == bool and matrix.shape[1] > 1 and not (matrix == matrix[0]).all()
-        is_pairs = matrix.dtype.kind in "fiu" and matrix.shape[1:] == (2,) and classes is None
-        if is_mask or is_pairs:
+        width = matrix.shape[1] if matrix.dtype.kind in "biuf" else 0
+        is_pairs = width == 2 and classes is None
+        if is_pairs or (width > 1 and ((matrix == 0) | (matrix == 1)).all()):
             return _of_matrix(matrix, y, classes, [])
     size = np.fromiter(map(len, rows), np.intp, len(rows))
     keys, members = factorize("result", list(chain.from_iterable(rows)))

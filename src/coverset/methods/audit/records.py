@@ -9,6 +9,8 @@ from coverset.base.arrays import Bools
 from coverset.methods.audit.columns import shown
 from coverset.parts.guarantees import Guarantee
 
+MOST_FINDINGS = 12
+
 
 def share(value: float, digits: int = 1) -> str:
     """A measured share as a percentage that is 0% or 100% only when it is exactly that."""

@@ -9,7 +9,7 @@ _LOPSIDED, _FEWEST_MISSES = 0.85, 20
 
 def remedy(conditions: list[Condition], tally: Tally, guarantee: Guarantee | None) -> str:
     """The remedy for the rows that meet `conditions`, with the option that applies it."""
-    return _action(conditions, tally, guarantee and guarantee.method) + _bias(tally)
+    return _action(conditions, tally, guarantee.method if guarantee else None) + _bias(tally)
 
 
 def _action(conditions: list[Condition], tally: Tally, method: str | None) -> str:

@@ -1,6 +1,7 @@
 """Propose under-covered slices from some rows. Other rows must confirm them."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +21,13 @@ def propose(
     columns: list[Column], missed: Bools, rows: Ints, alpha: float
 ) -> list[list[Condition]]:
     """The slices in which the given rows miss most surprisingly, each as a few conditions."""
+    # A column of ids has no label with enough rows, and would only slow the search.
+    columns = [
+        column
+        for column in columns
+        if column.labels is None
+        or np.bincount(column.values[rows], minlength=1).max() >= _FEWEST_ROWS
+    ]
     if not columns or len(rows) < 2 * _FEWEST_ROWS:
         return []
     grid = _Grid([column.take(rows).binned(_BINS) for column in columns], missed[rows])
@@ -31,11 +39,12 @@ def propose(
     return slices
 
 
-def _runs(binned: Binned) -> Ints:
+@lru_cache(maxsize=128)
+def _runs(bins: int, is_ordered: bool) -> Ints:
     """The runs of bins to try, as (first, stop): each bin, each tail, and coarse inner ranges."""
-    runs = {(first, first + 1) for first in range(binned.bins)}
-    if binned.column.labels is None:
-        end = binned.bins - 1
+    runs = {(first, first + 1) for first in range(bins)}
+    if is_ordered:
+        end = bins - 1
         coarse = range(0, end, max(1, end // _COARSE_BINS))
         runs |= {run for cut in range(end) for run in ((0, cut + 1), (cut, end))}
         runs |= {(first, stop) for first in coarse for stop in coarse if first < stop}
@@ -49,7 +58,10 @@ class _Grid:
         self.binned, self.missed = binned, missed
         self.offsets = np.cumulative_sum([one.bins for one in binned], include_initial=True)
         self.cells = np.column_stack([one.codes for one in binned]) + self.offsets[:-1]
-        runs = [_runs(one) + offset for one, offset in zip(binned, self.offsets, strict=False)]
+        runs = [
+            _runs(one.bins, one.column.labels is None) + offset
+            for one, offset in zip(binned, self.offsets[:-1], strict=True)
+        ]
         self.first, self.stop = np.concatenate(runs).T
         self.owner = np.repeat(np.arange(len(runs)), [len(one) for one in runs])
         # What a further condition must add, so that the best of many chance gains seldom does.

@@ -51,8 +51,8 @@ class Standard:
         rows = min(rows, details.get("effective_sample_size", math.inf))
         if guarantee.method not in _LOCAL:
             return cls(coverage, rows, rows)
-        fewest = details.get("smallest_group", details.get("smallest_class", 0))
-        return cls(coverage, rows, fewest if guarantee.method in _LOCAL[:2] else 0)
+        smallest = {"groups": "smallest_group", "per-class": "smallest_class"}
+        return cls(coverage, rows, min(rows, details.get(smallest.get(guarantee.method, ""), 0)))
 
     def shape(self, share: float) -> tuple[float, float]:
         """The Beta law of the coverage of a `share` of the population (Vovk 2012).

@@ -105,9 +105,10 @@ class _Span:
         self.unit = np.ldexp(1.0, np.frexp(np.where(reach > 0, reach, abs(self.centre)))[1])
         full = self._scaled(features)
         self.kept = np.zeros(full.shape[1], dtype=bool)
-        varying = np.linalg.qr(full, mode="r")[1:, 1:]  # what the intercept leaves unexplained
+        varying = full[:, 1:] - full[:, 1:].mean(axis=0)
+        varying = np.asarray(np.linalg.qr(varying, mode="r"))  # the same relations in few rows
         self.kept[[0, *1 + independent(varying, _COLLINEAR)]] = True
-        self.others = np.linalg.lstsq(full[:, self.kept], full[:, ~self.kept])[0].T
+        self.others: Any = np.linalg.lstsq(full[:, self.kept], full[:, ~self.kept])[0].T
         self.slack = max(_COLLINEAR, 2 * self._distance(full).max())
 
     def _scaled(self, features: Floats) -> Floats:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverset.base.arrays import Bools, Floats, Ints
+from coverset.base.arrays import Floats, Ints
 
 _EPS = float(np.finfo(np.float64).eps)
 _PARALLEL = 1e-10  # a row that a pivot moves less than this cannot join the basis
@@ -67,10 +67,12 @@ class QuantileFit:
         masses = self._rng.uniform(0.25, 0.75, len(vertex.basis))
         self.start, self.origin = vertex, vertex.total + self.columns[:, vertex.basis] @ masses
 
-    def _vertex(self, basis: Ints, side: Floats, scores: Floats) -> _Vertex:
-        rows = self.columns[:, basis]
-        slopes = np.linalg.solve(rows.T, scores[basis])
-        return _Vertex(basis, side, self.columns @ (side > 0), np.linalg.inv(rows), slopes)
+    def _vertex(self, basis: Ints, side: Floats, total: Floats, scores: Floats) -> _Vertex:
+        rows, heights = self.columns[:, basis], scores[basis]
+        inverse = np.asarray(np.linalg.inv(rows), dtype=np.float64)
+        slopes = heights @ inverse
+        slopes += (heights - slopes @ rows) @ inverse  # one refinement, as good as a fresh solve
+        return _Vertex(basis, side, total, inverse, slopes)
 
     def _rough_fit(self, alpha: float) -> _Vertex:
         """A fit at or near the optimum, by the long steps of Barrodale and Roberts (1973)."""
@@ -93,13 +95,13 @@ class QuantileFit:
 
     def _settled(self, basis: Ints, side: Floats, scores: Floats) -> _Vertex:
         """The fit through `basis`. Rows that lie on it keep their `side`."""
-        slopes = self._vertex(basis, side, scores).slopes
+        slopes = np.linalg.solve(self.columns[:, basis].T, scores[basis])
         gaps = scores - slopes @ self.columns
         side = np.where(
             abs(gaps) > 8 * _EPS * (abs(slopes) @ abs(self.columns)), np.sign(gaps), side
         )
         side[basis] = 0
-        return self._vertex(basis, side, scores)
+        return self._vertex(basis, side, self.columns @ (side > 0), scores)
 
     def _pivot(
         self, vertex: _Vertex, place: int, way: int, scores: Floats, excess: float = 0.0
@@ -108,24 +110,30 @@ class QuantileFit:
 
         With `excess`, go past rows until they have taken up that much mass. None if there is none.
         """
-        speeds = (-way * vertex.inverse[place]) @ self.columns * vertex.side
-        nearing = np.flatnonzero(speeds > _PARALLEL)
+        lines = np.array([-way * vertex.inverse[place], vertex.slopes])
+        speeds, fitted = lines @ self.columns
+        speeds *= vertex.side
+        nearing = (speeds > _PARALLEL).nonzero()[0]
         if not len(nearing):
             return None
-        gaps = ((scores - vertex.slopes @ self.columns) * vertex.side)[nearing]
+        gaps = ((scores - fitted) * vertex.side)[nearing]
         # The floor makes the steadiest pivot win among rows that lie on the fit.
         steps = np.maximum(gaps, 1e-300) / speeds[nearing]
         basis, side = vertex.basis.copy(), vertex.side.copy()
-        side[basis[place]] = way
+        leaving = basis[place]
+        side[leaving] = way
         if excess:
             order = nearing[steps.argsort()]
             passed = np.searchsorted(np.cumsum(speeds[order])[:-1], excess)
             side[order[:passed]] *= -1
-            basis[place] = order[passed]
+            entering, total = order[passed], self.columns @ (side > 0)
         else:
-            basis[place] = nearing[steps.argmin()]
-        side[basis[place]] = 0
-        return self._vertex(basis, side, scores)
+            entering = nearing[steps.argmin()]
+            total = vertex.total + self.columns[:, leaving] if way > 0 else vertex.total
+        if side[entering] > 0:
+            total = total - self.columns[:, entering]
+        basis[place], side[entering] = entering, 0
+        return self._vertex(basis, side, total, scores)
 
     def _slide(self, targets: Floats) -> Iterator[tuple[_Vertex | None, Ints]]:
         """The optimal fits, each with the targets that it serves. None where there is no fit."""
@@ -137,21 +145,26 @@ class QuantileFit:
             if vertex is None or depth > 100 * (len(self.scores) + 10):  # rounding could cycle
                 yield None, rows
                 continue
-            moves, settled = self._first_moves(vertex, targets[rows])
-            if settled.any():
-                yield vertex, rows[settled]
-            rows, moves = rows[~settled], moves[~settled]
-            pending += [(vertex, one, rows[moves == one], depth + 1) for one in set(moves.tolist())]
+            moves = self._first_moves(vertex, targets[rows])
+            for move in set(moves.tolist()):
+                if move < 0:
+                    yield vertex, rows[moves < 0]
+                else:
+                    pending.append((vertex, move, rows[moves == move], depth + 1))
 
-    def _first_moves(self, vertex: _Vertex, targets: Floats) -> tuple[Ints, Bools]:
-        """For each target, the first mass to reach a bound on the way, and whether none does."""
+    def _first_moves(self, vertex: _Vertex, targets: Floats) -> Ints:
+        """For each target, the first mass to reach a bound on the way, or -1 if none does.
+
+        A move is twice the mass's place in the basis, plus the bound.
+        """
         first = vertex.inverse @ (self.origin - vertex.total)
         last = row_products(targets - vertex.total, vertex.inverse)
         is_up = last > 0.5
         is_out = abs(last - 0.5) > 0.5 + abs(vertex.inverse) @ self.noise
         when = np.divide(is_up - first, last - first, out=np.full(last.shape, np.inf), where=is_out)
         places = when.argmin(axis=1)
-        return 2 * places + is_up[np.arange(len(places)), places], ~is_out.any(axis=1)
+        cells = np.arange(len(places)), places
+        return np.where(is_out[cells], 2 * places + is_up[cells], -1)
 
     def thresholds(self, rows: Floats) -> Floats:
         """The conformal threshold of each new row, raised by a bound on its rounding error."""
