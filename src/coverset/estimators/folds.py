@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.dummy import DummyClassifier
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -129,7 +130,8 @@ def fit_folded_regression(
         return FoldedRegression(bag, _bagged(from_points(bag.out_of_bag(X)[:, 0]), bag))
 
     fold_of_row, scheme = draw_folds(cv, X, y, groups, seed)
-    penalty = ridge_penalty(estimator, X) if nonconformity == "absolute" else None
+    # On sparse input the solvers stop at a tolerance, so a refit is not the closed form.
+    penalty = None if nonconformity != "absolute" or issparse(X) else ridge_penalty(estimator)
     if penalty is not None and fold_of_row.max() + 1 == len(y):
         lines = LeaveOneOutLines.train(estimator, penalty, X, y, sample_weight, progress)
         return FoldedRegression(lines, from_points(lines.left_out(X)))

@@ -1,29 +1,93 @@
 """Recognise the scikit-learn models whose refits have a closed form."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import pairwise_kernels
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
 from coverset.base.arrays import Floats
+from coverset.base.errors import InputError
+from coverset.methods.full.exact import Smoother
+from coverset.methods.full.influence import MOST_COEFFICIENTS, Influence
+from coverset.methods.full.smoothers import KernelSmoother, NeighbourSmoother, RidgeSmoother
+
+_SEMI_DEFINITE = ("linear", "rbf", "laplacian", "cosine", "chi2", "poly", "polynomial")
+_DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock", "chebyshev": "chebyshev"}
+_MOST_DENSE_CELLS = 10**7  # a larger sparse table is not made dense
 
 
-def ridge_penalty(model: Any, X: Any) -> float | None:
-    """The penalty, if `model` solves plain least squares or ridge on `X` exactly; else None.
-
-    A subclass could fit anything, and on sparse input the solvers stop at a tolerance.
-    """
-    if type(model) not in (LinearRegression, Ridge) or model.positive or issparse(X):
+def ridge_penalty(model: Any) -> float | None:
+    """The penalty, if `model` is plain least squares or ridge. A subclass could fit anything."""
+    if type(model) not in (LinearRegression, Ridge) or model.positive:
         return None
     if type(model) is LinearRegression:
         return 0.0
     is_direct = model.solver in ("auto", "cholesky", "svd")
     return float(model.alpha) if is_direct and isinstance(model.alpha, Real) else None
+
+
+def smoother_for(model: Any, X: Any) -> Callable[[Floats, Floats], Smoother] | None:
+    """What solves full conformal exactly for the trained `model`, given its rows; else None."""
+    if issparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSE_CELLS:
+        return None
+    if (penalty := ridge_penalty(model)) is not None:
+        return partial(RidgeSmoother, penalty=penalty, intercept=model.fit_intercept)
+    if type(model) is KernelRidge and model.kernel in _SEMI_DEFINITE:
+        settings = {name: getattr(model, name) for name in ("gamma", "degree", "coef0")}
+        kernel = partial(pairwise_kernels, metric=model.kernel, filter_params=True, **settings)
+        is_proper = "poly" not in model.kernel or (model.coef0 >= 0 and model.degree % 1 == 0)
+        if is_proper and isinstance(model.alpha, Real) and float(model.alpha) > 0:
+            return partial(KernelSmoother, penalty=float(model.alpha), kernel=kernel)
+    if type(model) is KNeighborsRegressor and model.weights in ("uniform", "distance", None):
+        metric = _DISTANCES.get(model.effective_metric_, model.effective_metric_)
+        is_plain = metric in (*_DISTANCES.values(), "cosine", "minkowski")
+        if is_plain and not model.metric_params:
+            distance = partial(
+                cdist, metric=metric, **{"p": model.p} if metric == "minkowski" else {}
+            )
+            by_distance = model.weights == "distance"
+            return partial(
+                NeighbourSmoother,
+                count=model.n_neighbors,
+                distance=distance,
+                by_distance=by_distance,
+            )
+    return None
+
+
+def influence_of(model: Any, X: Any) -> Influence:
+    """The shortcut for the trained logistic regression `model`, and the rows that trained it."""
+    kind = getattr(model, "penalty", "deprecated")  # older code sets it in place of `l1_ratio`
+    if (
+        type(model) is not LogisticRegression
+        or model.class_weight is not None
+        or model.solver == "liblinear"
+        or not (kind in ("l2", None) or (kind == "deprecated" and not model.l1_ratio))
+    ):
+        raise InputError(
+            "shortcut",
+            "needs a LogisticRegression with an L2 penalty or none, no `class_weight`, and a "
+            "solver other than liblinear. Set shortcut=False to refit any other model.",
+        )
+    if model.coef_.size > MOST_COEFFICIENTS:
+        raise InputError(
+            "shortcut",
+            f"handles up to {MOST_COEFFICIENTS:,} coefficients, and this model has "
+            f"{model.coef_.size:,}. Use ConformalClassifier with cv=10.",
+        )
+    intercepts = np.asarray(model.intercept_) if model.fit_intercept else None
+    return Influence(dense(X), model.coef_, intercepts, 0.0 if kind is None else 1 / model.C)
 
 
 def dense(X: Any) -> Floats:

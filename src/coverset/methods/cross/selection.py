@@ -87,8 +87,9 @@ class Offers:
         """The `depth`-th least lower offer (side 0) or negated upper offer (side 1).
 
         Look `stride` offers ahead in each list. At most `folds * (stride - 1)` offers precede the
-        least one seen, so while more than that remain to be passed, its whole stride can be. Halving
-        the stride takes about `folds * log2(depth / folds)` rounds, each over all new rows at once.
+        least one seen, so while the answer lies deeper than that, its whole stride can be passed.
+        With the stride halving, that takes about `folds * log2(depth / folds)` rounds, each over
+        all the new rows at once.
         """
         folds = len(self.sizes)
         rows = len(forecast.pred) // folds

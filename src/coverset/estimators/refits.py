@@ -1,0 +1,143 @@
+"""What full conformal keeps of the training rows, and how it refits with one more."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils.parallel import Parallel, delayed
+
+from coverset.base.rows import column_names, row_count, take_rows
+from coverset.methods.full.jury import Jury
+from coverset.models.effort import Progress
+from coverset.models.training import fitted_clone
+from coverset.parts.saved import Saveable
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(eq=False, repr=False)
+class TrainingTable(Saveable):
+    """A private copy of the training features. Frames and sparse tables are saved as arrays."""
+
+    X: Any
+
+    def with_each_row(self, new: Any) -> Iterator[Any]:
+        """The table with one row of `new` at its end, for each of them in turn."""
+        both, n = _stacked(self.X, new), row_count(self.X)
+        return (take_rows(both, np.append(np.arange(n), row)) for row in range(n, row_count(both)))
+
+    def state(self) -> dict[str, Any]:
+        if sparse.issparse(self.X):
+            cells = self.X.tocoo()
+            return {"X": cells.data, "places": list(cells.coords), "shape": list(cells.shape)}
+        frame = nw.from_native(self.X, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
+            return {"X": self.X}
+        return {
+            "X": {column.name: _plain(column) for column in frame.iter_columns()},
+            "library": frame.implementation.value,
+            "categories": [
+                n for n, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)
+            ],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        if "places" in state:
+            return cls(sparse.csr_array((state["X"], tuple(state["places"])), state["shape"]))
+        if "library" not in state:
+            return cls(state["X"])
+        if state["library"] not in ("pandas", "polars", "pyarrow"):
+            raise ValueError("The training table is of an unknown library.")
+        frame = nw.from_dict(state["X"], backend=state["library"])
+        casts = (frame.get_column(name).cast(nw.Categorical) for name in state["categories"])
+        return cls(
+            frame.with_columns(*casts).to_native() if state["categories"] else frame.to_native()
+        )
+
+
+def _plain(column: Any) -> Any:
+    cells = column.to_numpy()
+    if cells.dtype != object:
+        return cells
+    return np.where(column.is_null().to_numpy(), None, cells).tolist()  # type: ignore[call-overload]
+
+
+def _stacked(X: Any, new: Any) -> Any:
+    if sparse.issparse(X) or sparse.issparse(new):
+        return sparse.vstack([sparse.csr_array(X), sparse.csr_array(new)], format="csr")
+    if column_names(X) is None:
+        is_list = isinstance(X, list | tuple)
+        return [*X, *new] if is_list else np.concatenate([np.asarray(X), np.asarray(new)])
+    import pandas as pd
+
+    if not isinstance(X, pd.DataFrame):  # Polars or Arrow
+        frames = [nw.from_native(table).to_polars() for table in (X, new)]
+        import polars as pl
+
+        return pl.concat(frames, how="vertical_relaxed")
+    if not isinstance(new, pd.DataFrame):
+        new = pd.DataFrame(np.asarray(new), columns=X.columns).infer_objects()
+    categories = dict.fromkeys(X.select_dtypes("category").columns, "category")
+    return pd.concat([X, new], ignore_index=True).astype(categories)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Refits(Saveable):
+    """A model trained on every row, and those rows, to train it again with one more."""
+
+    model: Any
+    table: TrainingTable
+    y: Any
+    decay: float | None = None
+
+    def __post_init__(self) -> None:
+        if row_count(self.table.X) != self.jury.n:
+            raise ValueError("Each training row needs a truth.")
+
+    @classmethod
+    def train(cls, estimator: Any, X: Any, y: Any, **settings: Any) -> Self:
+        """Train a copy of `estimator`, and keep a copy of the rows."""
+        table = TrainingTable(copy.deepcopy(X))
+        return cls(model=fitted_clone(estimator, X, y), table=table, y=y.copy(), **settings)
+
+    @cached_property
+    def jury(self) -> Jury:
+        return Jury(len(self.y), self.decay)
+
+    def refit(self, table: Any, truth: Any) -> Any:
+        """The model trained on `table`, whose last row is new and is given `truth`."""
+        return fitted_clone(self.model, table, np.concatenate([self.y, [truth]]))
+
+    def seconds_for(self, refits: int) -> float:
+        """How long that many refits would take on one core, going by one."""
+        start = time.perf_counter()
+        fitted_clone(self.model, self.table.X, self.y).predict(self.table.X)
+        return refits * (time.perf_counter() - start)
+
+    def each_row(
+        self,
+        new: Any,
+        work: Callable[[Any], Answer],
+        n_jobs: int | None,
+        progress: Progress | None,
+    ) -> list[Answer]:
+        """What `work` makes of the training table with each row of `new` at its end."""
+        answers, tables = [], self.table.with_each_row(new)
+        for answer in Parallel(n_jobs, return_as="generator")(map(delayed(work), tables)):
+            answers.append(answer)
+            if progress:
+                progress(len(answers), row_count(new), "rows")
+        return answers
+
+
+def cost(refits: int, seconds: float) -> str:
+    """The size of a job, for a message."""
+    amount, unit = (seconds, "s") if seconds < 120 else (seconds / 60, "min")
+    return f"about {refits:,} refits, or roughly {max(amount, 1):,.0f} {unit} on one core"
