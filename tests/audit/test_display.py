@@ -43,7 +43,8 @@ def test_users_text_stays_text(case):
 def test_the_page_fits_a_phone_and_a_desktop_in_chromium(case, tmp_path):
     case[2].to_html(tmp_path / "report.html")
     (tmp_path / "probe.html").write_text("""
-        <iframe src="report.html" width="360"></iframe><iframe src="report.html" width="1100"></iframe>
+        <iframe src="report.html" width="360"></iframe>
+        <iframe src="report.html" width="1100"></iframe>
         <script>onload = () => document.body.textContent = JSON.stringify(
           [...document.querySelectorAll("iframe")].map(({contentDocument: page}) => ({
             overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,

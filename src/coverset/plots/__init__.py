@@ -2,11 +2,13 @@
 
 from coverset.plots.coverage import coverage_by, coverage_over_time, level_curve
 from coverset.plots.distributions import fan, reliability
+from coverset.plots.evidence import evidence
 from coverset.plots.results import intervals, set_sizes
 
 __all__ = [
     "coverage_by",
     "coverage_over_time",
+    "evidence",
     "fan",
     "intervals",
     "level_curve",

@@ -52,7 +52,7 @@ class Report(Audit):
         return " ".join(wording.verdict(self))
 
     def shortfalls(self, least: float) -> list[str]:
-        """What is covered less than `least`, of all rows and the failing slices. Empty is a pass."""
+        """What is covered less than `least`, of all rows and the failing slices. Empty passes."""
         least = read_share("fail_under", least, "0.85")
         short = [str(one) for one in self.findings if one.coverage < least and one.columns]
         # The findings are only the worst few, so a gate also reads every failing row of a table.
