@@ -34,13 +34,18 @@ class Columns:
     names: list[Any]
     is_named: bool
     rows: int
+    categorical: list[int]  # the places of the columns that a frame declares to be categories
     _read: Callable[[int], Cells]
 
     def __init__(self, X: Any) -> None:
+        self.categorical = []
         if hasattr(X, "iloc") and X.ndim == 2:  # by position: pandas allows any labels
+            self.categorical = [j for j, kind in enumerate(X.dtypes) if kind.name == "category"]
             self._hold(list(X.columns), len(X), lambda j: _pandas_cells(X.iloc[:, j]))
         elif nw.dependencies.is_into_dataframe(X):
             frame = nw.from_native(X, eager_only=True)
+            kinds = enumerate(frame.schema.dtypes())
+            self.categorical = [j for j, kind in kinds if kind in (nw.Categorical, nw.Enum)]
             self._hold(frame.columns, len(frame), lambda j: _narwhals_cells(frame[:, j]))
         elif hasattr(X, "tocsc"):
             matrix = X.tocsc()
@@ -114,7 +119,7 @@ def _as_text(cell: Any) -> str:
         return str(int(cell))
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return "" if np.ndim(cell) == 0 and is_missing(cell) else str(cell).strip()
+    return "" if not hasattr(cell, "__len__") and is_missing(cell) else str(cell).strip()
 
 
 def is_blank(text: str) -> bool:
@@ -133,14 +138,38 @@ def parse(text: str, style: str) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() / _SECONDS_A_DAY
 
 
-def _parse_number(text: str, style: str) -> float:
+def _parse_number(text: str, preferred: str) -> float:
     text = _ORNAMENTS.sub("", text)
-    if _NUMBER_STYLES[style].fullmatch(text):
-        thousands, point = style[1], style[5]
-        return float(text.replace(thousands, "").replace(point, "."))
-    if style != NUMBER_STYLES[0]:
-        return _parse_number(text, NUMBER_STYLES[0])
+    for style in (preferred, *NUMBER_STYLES):
+        if _NUMBER_STYLES[style].fullmatch(text):
+            thousands, point = style[1], style[5]
+            return float(text.replace(thousands, "").replace(point, "."))
     return {"true": 1.0, "false": 0.0}.get(text.lower(), np.nan)
+
+
+def style_of(texts: list[str], codes: Ints) -> str:
+    """The style of numbers or dates that most of a column is in, or "" if there is none."""
+    filled = codes[~np.array([is_blank(text) for text in texts], dtype=bool)[codes]]
+    sampled, counts = np.unique(filled[:: len(filled) // 1000 + 1], return_counts=True)
+    # By the root of its count, one word that fills most cells does not outvote many numbers.
+    votes = {texts[code]: count**0.5 for code, count in zip(sampled, counts, strict=True)}
+    best, most = "", sum(votes.values()) / 2
+    short = [text for text in votes if len(text) < 40]
+    datelike = [text for text in short if text[0].isdigit()]
+    for style in (_number_style(short), *DATE_STYLES):
+        tried = datelike if style in DATE_STYLES else short
+        if sum(votes[text] for text in tried) > most:  # strptime is slow, so skip what cannot win
+            read = sum(votes[text] for text in tried if not np.isnan(parse(text, style)))
+            best, most = (style, read) if read > most else (best, most)
+    return best
+
+
+def _number_style(texts: list[str]) -> str:
+    """Decimal commas, if they are common: a stray one must not turn 3.141 into 3,141."""
+    bare = [_ORNAMENTS.sub("", text) for text in texts]
+    point, comma = ({t for t in bare if form.fullmatch(t)} for form in _NUMBER_STYLES.values())
+    dotted = sum("." in text for text in point)
+    return NUMBER_STYLES[len(comma - point) > max(len(point - comma), dotted / 10)]
 
 
 def as_days(cells: Cells) -> Floats:

@@ -29,9 +29,13 @@ class LinearMember(Saveable):
         unit = np.where(low < high, filled.std(axis=0), np.inf)
         intercept, root = np.average(target, axis=0, weights=weights), np.sqrt(weights)[:, None]
         design, aim = (filled - centre) / unit * root, (target - intercept) * root
-        spectrum, axes = np.linalg.eigh(design.T @ design)
+        if len(design) > len(centre):
+            axes = np.linalg.eigh(design.T @ design)[1]
+        else:
+            axes = np.linalg.svd(design, full_matrices=False)[2].T
         turned = design @ axes
         pull, squares = turned.T @ aim, turned**2
+        spectrum = squares.sum(axis=0)
 
         def solve(penalty: float) -> tuple[float, Floats, Floats]:
             gain = 1 / (spectrum + penalty)
@@ -40,7 +44,7 @@ class LinearMember(Saveable):
             misses = (aim - turned @ slopes) / np.maximum(1 - leverage, 1e-9)[:, None]
             return float((misses**2).sum()), slopes, misses
 
-        penalties = len(target) * np.logspace(-7, 2, 19)
+        penalties = len(target) * np.logspace(-7, 3, 21)
         _, slopes, misses = min(map(solve, penalties), key=lambda trial: trial[0])
         limits = np.array([2 * low - high, 2 * high - low])
         return cls(limits, centre, axes @ slopes / unit[:, None], intercept), target - misses / root

@@ -167,7 +167,8 @@ class Processes(Saveable):
         if rows < min(_ROWS_A_FEATURE * max(width, 10), _MOST_FOLDED_ROWS):
             splits = Folds.draw(rows, effort.folds, seed).splits()
             effort = replace(effort, kernel_steps=effort.kernel_steps * 3 // 5)
-        members, held_out, vicinities = [], np.empty_like(target), []
+        members: list[LocalProcess] = []
+        held_out, vicinities = np.empty_like(target), []
         for teaching, held in splits:
             describe = not members and target.shape[1] == 1
             member, left_out, vicinity = LocalProcess.fit(

@@ -16,7 +16,7 @@ from coverset.parts.saved import Saveable
 
 LEVELS = np.array([0.5, 0.2, 0.1, 0.05, 0.02, 0.005])
 """The miss rate that each rung aims at, before calibration."""
-_FEWEST_FOR_SIZE, _FEWEST_FOR_SHAPE = 60, 300
+_FEWEST_FOR_SIZE, _FEWEST_FOR_SHAPE = 60, 800
 _FOLDS = 4
 _PRIOR_ROWS = 10  # a tail with this many rows is trusted as much as the default shape
 _TAILS = np.tile(LEVELS / 2, 2)

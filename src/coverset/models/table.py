@@ -18,13 +18,15 @@ from coverset.models.columns import (
     distinct_texts,
     is_blank,
     parse,
+    style_of,
 )
 from coverset.parts.saved import Saveable
 
 Matrix: TypeAlias = NDArray[np.float32]
 """An encoded table. A missing value is NaN."""
 
-_MOST_SPARSE_COLUMNS = 1_000
+_MOST_COLUMNS = 1_000
+_MOST_CHARACTERS = 100  # of a category; free text would otherwise fill the saved file
 _PRIOR_ROWS = 5  # a category's mean is shrunk as if this many average rows belonged to it
 _COMMON_ROWS = 30  # in a category this large, a row's own target barely moves the mean
 _LARGEST = 1e30
@@ -108,7 +110,9 @@ class CategoryColumn(Saveable):
         unseen = np.zeros((1, features.shape[1]))
         if counts.max() == 1:  # an id says nothing about another row
             return cls(name, [], unseen[:, :0]), encoded[:, :0]
-        return cls(name, texts, np.vstack([features, unseen])), encoded
+        return cls(
+            name, [text[:_MOST_CHARACTERS] for text in texts], np.vstack([features, unseen])
+        ), encoded
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -120,7 +124,9 @@ class CategoryColumn(Saveable):
     def encode(self, cells: Cells, *, quiet: bool = False) -> Floats:
         """The features of each cell's category."""
         texts, codes = distinct_texts(cells)
-        places = np.array([self._places.get(text, -1) for text in texts], dtype=np.intp)
+        places = np.array(
+            [self._places.get(text[:_MOST_CHARACTERS], -1) for text in texts], np.intp
+        )
         return self.features[places[codes]]
 
 
@@ -148,8 +154,8 @@ class TableEncoder(Saveable):
             raise InputError("X", f"has more than one column named {listed(twice)}. Rename them.")
         folds = np.random.default_rng(seed).permutation(table.rows) % 10
         self, parts = cls(table.names, table.is_named, [], [], quiet), []
-        for place in _places_to_read(X, len(table.names)):
-            column, features = _learn_column(table.names[place], table[place], target, folds, quiet)
+        for place in _places_to_read(X, table, quiet):
+            column, features = _learn_column(table, place, target, folds, quiet)
             scaling = _learn_scaling(features)
             if scaling[1].any():
                 self.columns.append(column)
@@ -181,49 +187,33 @@ class TableEncoder(Saveable):
         return _joined(parts, table.rows)
 
 
-def _places_to_read(X: Any, count: int) -> list[int]:
-    """Every column, or the fullest of a sparse matrix: the encoded table is dense."""
-    if not hasattr(X, "tocsc"):
-        return list(range(count))
-    filled = np.diff(X.tocsc().indptr)
-    most = min(_MOST_SPARSE_COLUMNS, max(2**27 // X.shape[0], 32))
-    return sorted(np.argsort(-filled, kind="stable")[:most].tolist())
+def _places_to_read(X: Any, table: Columns, quiet: bool) -> list[int]:
+    """Every column, unless the table is too wide to hold densely: then the fullest, or a sample."""
+    count, most = len(table.names), min(_MOST_COLUMNS, max(2**27 // max(table.rows, 1), 32))
+    if hasattr(X, "tocsc"):
+        return sorted(np.argsort(-np.diff(X.tocsc().indptr), kind="stable")[:most].tolist())
+    return list(range(0, count, (count - 1) // most + 1 if quiet and count else 1))
 
 
 def _learn_column(
-    name: Any, cells: Cells, target: Floats, folds: Ints, quiet: bool
+    table: Columns, place: int, target: Floats, folds: Ints, quiet: bool
 ) -> tuple[NumberColumn | CategoryColumn, Floats]:
+    name, cells = table.names[place], table[place]
     if cells.dtype.kind in "biufM":
         style = DATE_STYLES[0] if cells.dtype.kind == "M" else NUMBER_STYLES[0]
     else:
         texts, codes = distinct_texts(cells)
-        style = _style_of(texts, codes)
+        style = "" if place in table.categorical else style_of(texts, codes)
         if not style:
             return CategoryColumn.learn(name, texts, codes, target, folds)
-        example = next((text for text in texts if "," in text and parse(text, style) > 0), None)
-        if example and not quiet:
+        commas = (text for text in texts if "," in text and np.isfinite(parse(text, style)))
+        if not quiet and (example := next(commas, None)):
             warn(
                 f"The column {name!r} is text that holds numbers: {example!r} is read as "
                 f"{parse(example, style):.12g}. If that is wrong, convert the column first."
             )
     column = NumberColumn(name, style)
     return column, column.encode(cells, quiet=quiet)
-
-
-def _style_of(texts: list[str], codes: Ints) -> str:
-    """The style of numbers or dates that reads most cells, or "" if none reads over half."""
-    filled = codes[~np.array([is_blank(text) for text in texts])[codes]]
-    sampled, counts = np.unique(filled[:: len(filled) // 1000 + 1], return_counts=True)
-    sample = [(texts[code], count) for code, count in zip(sampled, counts, strict=True)]
-    sample = [(text, count) for text, count in sample if len(text) < 40]
-    best, most = "", counts.sum() / 2
-    for style in NUMBER_STYLES + DATE_STYLES:
-        if style in DATE_STYLES:  # strptime is slow, and most text is plainly no date
-            sample = [(text, count) for text, count in sample if text[0].isdigit()]
-        if sum(count for _, count in sample) > most:
-            read = sum(count for text, count in sample if not np.isnan(parse(text, style)))
-            best, most = (style, read) if read > most else (best, most)
-    return best
 
 
 def _learn_scaling(features: Floats) -> Floats:

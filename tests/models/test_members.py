@@ -1,0 +1,169 @@
+"""Each member against an independent reference."""
+
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pytest
+from sklearn.gaussian_process.kernels import Matern
+
+from coverset.models import kernel, network
+from coverset.models.boosting import BoostedTrees
+from coverset.models.effort import EFFORTS
+from coverset.models.holdout import MOST_JUDGED_ROWS, Folds, calibration_rows
+from coverset.models.kernel import Covariance
+from coverset.models.linear import LinearMember
+from coverset.models.process import LocalProcess
+from coverset.models.target import TargetScale, choose_scale, learn_support
+from coverset.parts.scores.ladder import Ladder
+
+
+def table(rows, width=3):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, width)).astype(np.float32)
+    return X, np.sin(2 * X[:, :1]) + 0.1 * rng.normal(size=(rows, 1)), rng
+
+
+def assert_is_gradient(loss, values, gradients):
+    for value, gradient in zip(values, gradients, strict=True):
+        for place in np.ndindex(value.shape):
+            value[place] += 1e-5
+            above = loss()
+            value[place] -= 2e-5
+            slope = (above - loss()) / 2e-5
+            value[place] += 1e-5
+            assert gradient[place] == pytest.approx(slope, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_trees_as_arrays_predict_as_lightgbm_does(classes):
+    X, y, _ = table(400)
+    settings = {"verbose": -1, "num_threads": 1}
+    if classes > 1:
+        settings, y = settings | {"objective": "multiclass", "num_class": 3}, np.digitize(y, [0, 9])
+    boosters = [lightgbm.train(settings, lightgbm.Dataset(X[k::2], y[k::2, 0]), 9) for k in (0, 1)]
+    trees = BoostedTrees._from_texts([booster.model_to_string() for booster in boosters], classes)
+    on_the_cuts = np.repeat(trees.threshold[:, None], 3, axis=1)
+    X = np.vstack([X, on_the_cuts, np.nextafter(on_the_cuts, np.float32(9))])
+    expected = np.mean([booster.predict(X, raw_score=True) for booster in boosters], axis=0)
+    np.testing.assert_allclose(trees.predict(X), expected.reshape(len(X), -1), atol=1e-5)
+
+
+def test_trees_learn_from_missing_values_and_damage_raises():
+    X, _, _ = table(200)
+    X[::2, 0] = np.nan
+    y, folds = np.isnan(X[:, 0]) * 1.0, Folds.draw(200, 2, seed=0)
+    trees, held_out, _ = BoostedTrees.fit(X, y, None, folds, 20, {"learning_rate": 0.5})
+    assert np.abs(held_out[:, 0] - y[folds.judged]).max() < 0.01
+    assert np.abs(trees.predict(X)[:, 0] - y).max() < 0.01
+    with pytest.raises(ValueError, match="loop"):
+        replace(trees, children=np.zeros_like(trees.children))
+    with pytest.raises(IndexError):
+        replace(trees, feature=trees.feature + 10**6).predict(X)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(30, 3), (12, 20)])
+def test_ridge_leaves_one_out_as_a_refit_would(rows, width):
+    X, y, rng = table(rows, width)
+    weights = rng.uniform(0.5, 2, rows)
+    model, left_out = LinearMember.fit(X, y, weights)
+    design = np.column_stack([np.ones(rows), X / X.std(axis=0, dtype=float)])
+    # The normal equations give back the penalty that was chosen.
+    pull = design[:, 1] @ (weights * (y - model.predict(X))[:, 0])
+    penalty = pull / (model.slopes[0, 0] * X[:, 0].std(dtype=float)) * np.diag([0] + [1] * width)
+    for row in range(rows):
+        kept = design.T * weights * (np.arange(rows) != row)
+        refit = design[row] @ np.linalg.solve(kept @ design + penalty, kept @ y)
+        assert left_out[row] == pytest.approx(refit, abs=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_the_covariance_is_matern_and_its_gradients_are_its_likelihoods(outputs):
+    rng = np.random.default_rng(0)
+    views, y = rng.normal(size=(2, 15, 2)), rng.normal(size=(15, outputs))
+    values = [rng.normal(0, 0.3, shape) for shape in ((2, 2, 2), (2, 2, 2), 3)]
+    covariance = Covariance(*values)
+
+    def loss():
+        points = covariance.embed(views)
+        total = covariance.between(points, points) + covariance.noise * np.eye(15)
+        fit = np.vdot(y, np.linalg.solve(total, y)) / outputs
+        fit = (kernel._TAIL + 15) * np.log(kernel._TAIL + fit) if outputs == 1 else fit
+        return (np.linalg.slogdet(total)[1] + fit) / 2
+
+    assert_is_gradient(loss, values, covariance.gradients(views, y, share=0))
+    points, (smooth, rough, _) = covariance.embed(views), np.exp(values[2])
+    expected = smooth * Matern(5**0.5, nu=2.5)(points[0]) + rough * Matern(nu=0.5)(points[1])
+    np.testing.assert_allclose(covariance.between(points, points), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("cell_rows", [60, 400])
+def test_the_process_never_sees_a_rows_own_target(cell_rows):
+    X, y, _ = table(240)
+    effort = replace(EFFORTS["fast"], cell_rows=cell_rows)
+
+    def fit(y):
+        rng = np.random.default_rng(0)
+        return LocalProcess.fit(X, y, np.ones(240), np.arange(100, 240), effort, rng, True)
+
+    model, left_out, vicinity = fit(y)
+    assert (len(model.cells) > 1) == (cell_rows == 60)
+    assert (y - left_out).std() < 0.15
+    assert (y - model.predict(X + 0.001, describe=False)[0]).std() < 0.12
+    y[0] += 50
+    _, moved, moved_vicinity = fit(y)
+    assert moved[0] == pytest.approx(left_out[0], abs=1e-6)
+    assert (moved_vicinity.targets[0] == vicinity.targets[0]).all()
+    assert np.abs(moved - left_out).max() > 1
+
+
+def test_the_networks_gradients_are_its_losses():
+    X, y, rng = table(7)
+    X, rows = X.astype(float), np.arange(7)
+    layers = [rng.normal(size=layer.shape) for layer in network._initial([3, 4, 2, 1], rng)]
+
+    def loss(outputs, rows):
+        return ((outputs - y) ** 2).mean() / 2, outputs - y
+
+    gradients = network._gradients(layers, X, loss, rows)
+    assert_is_gradient(lambda: loss(network._forward(layers, X)[0][-1], rows)[0], layers, gradients)
+
+
+@pytest.mark.parametrize("power", [0.0, 0.5, 1.0])
+def test_a_target_scale_rises_and_inverts_on_the_whole_line(power):
+    y = np.linspace(-50, 900, 99)
+    scale = TargetScale(power, 1.0, 3.0).standardized(y)
+    assert (np.diff(scale.forward(y)) > 0).all()
+    assert scale.backward(scale.forward(y)) == pytest.approx(y)
+
+
+def test_a_log_is_taken_only_where_it_helps():
+    X, _, rng = table(300)
+    noise = 0.1 * rng.normal(size=300)
+    assert choose_scale(X, np.exp(4 + X.sum(axis=1) + noise), seed=0).power == 0
+    assert choose_scale(np.exp(X), 5 + np.exp(X).sum(axis=1) + noise, seed=0).power == 1
+
+
+def test_limits_are_learnt_only_from_evidence():
+    y = np.random.default_rng(0).normal(size=200)
+    assert learn_support(y) == Ladder()
+    assert learn_support(np.exp(y)) == Ladder(floor=0)
+    assert learn_support(np.clip(y, -1, 1).round()) == Ladder(-1, 1, whole=True)
+    assert learn_support(np.arange(5.0)) == Ladder()
+
+
+def test_both_sides_of_the_split_get_rows_and_usual_levels_fall_on_a_rank():
+    counts = [calibration_rows(n) for n in range(2, 5_000)]
+    assert all(0 < count <= n / 2 for n, count in enumerate(counts, start=2))
+    assert counts == sorted(counts)
+    assert all(count % 20 == 19 for count in counts[48:])
+
+
+@pytest.mark.parametrize(("rows", "folds"), [(3, 3), (50, 4), (130_000, 2), (250_000, 1)])
+def test_folds_hold_out_each_judged_row_once(rows, folds):
+    drawn = Folds.draw(rows, 4, seed=0)
+    splits = drawn.splits()
+    assert len(splits) == folds
+    assert len(np.unique(drawn.judged)) == min(rows, MOST_JUDGED_ROWS)
+    assert (np.concatenate([held for _, held in splits]) == drawn.judged).all()
+    assert all((np.sort(np.r_[train, held]) == np.arange(rows)).all() for train, held in splits)

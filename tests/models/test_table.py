@@ -1,0 +1,142 @@
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from coverset.base.errors import CoverageWarning, InputError
+from coverset.models.columns import distinct_texts, parse, style_of
+from coverset.models.table import CategoryColumn, NumberColumn, TableEncoder
+
+ROWS = 60
+DAYS = [date(2024, 1, 1) + timedelta(days=7 * k + k % 3) for k in range(ROWS)]
+RAW = {
+    "size": [None if k % 9 == 0 else k * 1.5 for k in range(ROWS)],
+    "town": [["Ayr", "Bath", "Cork", None][k % 4] for k in range(ROWS)],
+    "new": [[True, False, None][k % 3] for k in range(ROWS)],
+    "sold": DAYS,
+    "id": [f"row {k}" for k in range(ROWS)],
+    "same": [7] * ROWS,
+    "empty": [None] * ROWS,
+}
+
+
+def learn(X, rows=ROWS, **options):
+    return TableEncoder.learn(X, np.arange(float(rows))[:, None], seed=0, **options)
+
+
+def read(cells):
+    texts, codes = distinct_texts(np.array(cells, dtype=object))
+    style = style_of(texts, codes)
+    return style and [parse(texts[code], style) for code in codes]
+
+
+def test_every_kind_of_frame_encodes_alike_and_useless_columns_are_dropped():
+    encoder, _ = learn(pd.DataFrame(RAW))
+    assert [column.name for column in encoder.columns] == ["size", "town", "new", "sold"]
+    expected = encoder.encode(pd.DataFrame(RAW))
+    for table in (
+        pl.DataFrame(RAW),
+        pl.DataFrame(RAW).to_arrow(),
+        pl.DataFrame(RAW).to_dicts(),
+        pd.DataFrame(RAW).to_numpy(),
+        pd.DataFrame(RAW).convert_dtypes(),
+        pd.DataFrame(RAW).astype({"town": "category", "sold": "datetime64[s]"}),
+        pd.DataFrame(RAW).astype({"sold": str, "size": str, "new": str}),
+        pd.DataFrame(RAW).iloc[:, 3::-1].assign(extra=1),
+    ):
+        np.testing.assert_array_equal(encoder.encode(table), expected)
+
+
+def test_a_missing_column_is_named():
+    encoder, _ = learn(pd.DataFrame(RAW))
+    with pytest.raises(InputError, match="lacks the column 'town'"):
+        encoder.encode(pd.DataFrame(RAW).drop(columns="town"))
+    with pytest.raises(InputError, match=r"has 2 features, but .* expecting 7"):
+        encoder.encode(np.zeros((1, 2)))
+
+
+def test_two_columns_of_one_name_are_refused():
+    with pytest.raises(InputError, match="more than one column named 'a'"):
+        learn(pd.DataFrame(np.eye(ROWS, 2), columns=["a", "a"]))
+
+
+def test_unseen_categories_are_average_and_known_ones_survive_a_change_of_type():
+    encoder, _ = learn(pd.DataFrame({"code": ["007", "x", "y", "z"] * 15}))
+    known, unseen, other = encoder.encode(pd.DataFrame({"code": ["007", "new", "newer"]}))
+    assert (unseen == other).all()
+    assert (known != unseen).any()
+    assert (encoder.encode(pd.DataFrame({"code": [7.0]})) == known).all()
+
+
+def test_a_rare_category_does_not_give_away_its_rows_targets():
+    rng = np.random.default_rng(0)
+    noise, codes = rng.normal(size=(2_000, 1)), rng.integers(0, 700, 2_000)
+    encoder, features = TableEncoder.learn(table := [f"c{code}" for code in codes], noise, seed=0)
+    assert abs(np.corrcoef(features[:, 0], noise[:, 0])[0, 1]) < 0.1
+    assert np.corrcoef(encoder.encode(table)[:, 0], noise[:, 0])[0, 1] > 0.4
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1,5", "2,25", "3"], [1.5, 2.25, 3]),
+        (["215,000", "1,200,000", "950"], [215_000, 1_200_000, 950]),
+        (["1.234,5", "215.000", "7,5"], [1234.5, 215_000, 7.5]),
+        (["$1,200.50", "12%", " -3e2 ", ".5"], [1200.5, 12, -300, 0.5]),
+        ([f"3.1{k}" for k in range(10, 30)] + ["1,5"], [*np.arange(3110, 3130) / 1000, 1.5]),
+        (["1970-01-02", "1970-01-01T12:00:00+06:00"], [1, 0.25]),
+        (["02/01/1970", "31/01/1970"], [1, 30]),
+        (["01/02/1970", "01/31/1970"], [1, 30]),
+        (["red", "green", "3"], ""),
+    ],
+)
+def test_text_is_read_as_what_it_holds(cells, numbers):
+    assert read(cells) == numbers
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [(["call us"], "'price' holds numbers, but also 'call us'"), (["4,5"], "'4,5' is read as 4.5")],
+)
+@pytest.mark.parametrize("times", [1, 40])
+def test_numbers_among_text_are_never_taken_for_categories_in_silence(odd, message, times):
+    table = pd.DataFrame({"price": [str(k) for k in range(ROWS - times)] + odd * times})
+    with pytest.warns(CoverageWarning, match=message):
+        encoder, _ = learn(table)
+    assert isinstance(encoder.columns[0], NumberColumn)
+    learn(table, quiet=True)
+
+
+def test_a_stray_word_at_predict_time_is_named_and_a_blank_is_not():
+    encoder, _ = learn(pd.DataFrame({"price": range(ROWS)}))
+    assert np.isnan(encoder.encode(pd.DataFrame({"price": ["", "N/A", None]}))).all()
+    with pytest.warns(CoverageWarning, match="'sold out'"):
+        encoder.encode(pd.DataFrame({"price": ["3", "sold out"]}))
+
+
+def test_declared_categories_stay_categories():
+    codes = [str(k % 5) for k in range(ROWS)]
+    frames = pd.DataFrame({"zip": codes}, dtype="category"), pl.DataFrame({"zip": codes})
+    for table in (frames[0], frames[1].cast(pl.Categorical)):
+        assert isinstance(learn(table)[0].columns[0], CategoryColumn)
+
+
+def test_a_date_gives_its_place_in_the_year_month_week_and_day():
+    cells = np.array(["2024-02-03T06:00", "NaT"], dtype="datetime64[m]")
+    saturday, missing = NumberColumn("when", "ISO").encode(cells)
+    assert saturday.tolist() == [19_756.25, 33, 2, 5, 6]
+    assert np.isnan(missing).all()
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e15, 1), (0, 1e-60), (0, 1e200)])
+def test_float32_loses_no_column_however_it_is_scaled(offset, unit):
+    _, features = learn(offset + unit * np.arange(float(ROWS)))
+    assert len(np.unique(features)) == ROWS
+
+
+def test_a_sparse_matrix_encodes_as_its_dense_form():
+    matrix = sparse.random(ROWS, 8, density=0.3, format="csr", random_state=0)
+    np.testing.assert_array_equal(learn(matrix)[1], learn(matrix.toarray())[1])
