@@ -88,14 +88,14 @@ def test_the_closed_form_equals_refitting(estimator, weights, design):
     np.testing.assert_allclose(bounds_of(model, new), expected, atol=1e-8)
 
 
-def test_only_the_rows_that_need_it_are_refitted():
-    for design, refits in (("plain", 0), ("rank-deficient", 0), ("leverage one", 1)):
-        calls = []
-        model = cs.ConformalRegressor(
-            LinearRegression(), cv="loo", verbose=lambda *a: calls.append(a)
-        )
-        model.fit(DESIGNS[design](X), Y)
-        assert len(calls) == refits
+@pytest.mark.parametrize(
+    ("design", "refits"), [("plain", 0), ("rank-deficient", 0), ("leverage one", 1)]
+)
+def test_only_the_rows_that_need_it_are_refitted(design, refits):
+    calls = []
+    model = cs.ConformalRegressor(LinearRegression(), cv="loo", verbose=lambda *a: calls.append(a))
+    model.fit(DESIGNS[design](X), Y)
+    assert len(calls) == refits
 
 
 @pytest.mark.parametrize(
@@ -324,3 +324,18 @@ def test_frames_keep_their_index_and_saving_keeps_the_answers(model, tmp_path):
     )
     assert before.equals(after)
     assert before.index.equals(new.index)
+
+
+def test_ties_survive_the_rounding_of_sums():
+    table = np.tile([[0.0], [1.0], [2.0]], (30, 1))
+    forest = RandomForestRegressor(37, random_state=0)
+    for estimator, cv in ((forest, "oob"), (LinearRegression(), "loo")):
+        y = 0.1 + 0.7 * table[:, 0]
+        model = cs.ConformalRegressor(estimator, cv=cv).fit(table, y)
+        assert model.predict_interval(table, alpha=0.5).contains(y).all()
+    labels = RNG.permutation(90) % 3
+    model = cs.ConformalClassifier(RandomForestClassifier(37, random_state=0), cv="oob")
+    bag = model.fit(table, labels).predictor_.models
+    np.testing.assert_array_equal(
+        next(bag.probabilities(table)).diagonal().T, bag.out_of_bag(table)
+    )

@@ -21,6 +21,8 @@ from coverset.models.training import fitted_clone, predictions
 from coverset.parts.saved import Saveable
 from coverset.parts.scores.intervals import Forecast
 
+_GRID = 2.0**-36  # votes on it add exactly, so equal rows tie in any order of summing
+
 
 @dataclass(eq=False, repr=False)
 class OutOfBag(Saveable):
@@ -71,10 +73,13 @@ class OutOfBag(Saveable):
         return cls(model, unseen)
 
     @cached_property
-    def _shares(self) -> Floats:
-        """Each member's share in each row's model. A row that all drew gets the whole ensemble."""
-        voting = self.unseen | ~self.unseen.any(axis=1, keepdims=True)
-        return np.asarray(voting / voting.sum(axis=1, keepdims=True))
+    def _voting(self) -> Floats:
+        """Which members make each row's model. A row that all drew gets the whole ensemble."""
+        return np.asarray(self.unseen | ~self.unseen.any(axis=1, keepdims=True), dtype=np.float64)
+
+    @cached_property
+    def _voters(self) -> Floats:
+        return np.asarray(self._voting.sum(axis=1, keepdims=True))
 
     def _votes(self, X: Any) -> Iterator[tuple[slice, Floats]]:
         """Blocks of the members' outputs, shaped (rows, members, outputs)."""
@@ -84,7 +89,7 @@ class OutOfBag(Saveable):
 
         def vote(member: Any, table: Any) -> Floats:
             if len(classes):
-                return class_probabilities(member, table, classes)
+                return np.round(class_probabilities(member, table, classes) / _GRID) * _GRID
             return predictions(member, table)[:, None]
 
         for rows in row_blocks(row_count(X), self.unseen.shape[1] * max(len(classes), 1)):
@@ -102,9 +107,10 @@ class OutOfBag(Saveable):
 
     def out_of_bag(self, X: Any) -> Floats:
         """For the training rows `X`, the outputs of each one's own model."""
-        return np.concatenate(
-            [np.einsum("rm,rmo->ro", self._shares[rows], votes) for rows, votes in self._votes(X)]
-        )
+        sums = [
+            np.einsum("rm,rmo->ro", self._voting[rows], votes) for rows, votes in self._votes(X)
+        ]
+        return np.asarray(np.concatenate(sums) / self._voters)
 
     def distrusting(self, scores: Floats) -> Floats:
         """`scores`, but infinite for a row that every member drew, which can only widen."""
@@ -114,7 +120,8 @@ class OutOfBag(Saveable):
         """Blocks of every row's model's outputs, shaped (new rows, training rows, outputs)."""
         for _, votes in self._votes(X):
             for rows in row_blocks(len(votes), len(self.unseen) * votes.shape[2]):
-                yield np.tensordot(votes[rows], self._shares, axes=(1, 1)).transpose(0, 2, 1)
+                sums = np.tensordot(votes[rows], self._voting, axes=(1, 1))
+                yield sums.transpose(0, 2, 1) / self._voters
 
     def forecasts(self, X: Any) -> Iterator[Forecast]:
         """The same for regression, as cells."""
@@ -122,6 +129,6 @@ class OutOfBag(Saveable):
 
     def mean(self, X: Any) -> Floats:
         """The mean output over every row's model."""
-        shares = self._shares.mean(axis=0)
+        shares = (self._voting / self._voters).mean(axis=0)
         means = np.concatenate([shares @ votes for _, votes in self._votes(X)])
         return means if hasattr(self.model, "classes_") else means[:, 0]

@@ -1,5 +1,6 @@
 """The models of all the folds. Each kind gives their outputs a block of new rows at a time."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,6 +20,17 @@ from coverset.parts.saved import Saveable
 from coverset.parts.scores.intervals import Forecast
 
 _LADDER_WIDTH = 16  # a forecast with rungs holds many numbers a cell
+_MANY_FITS = 1_000
+
+
+def announce_fits(count: int) -> None:
+    """Warn before training more models than the user is likely to expect."""
+    if count > _MANY_FITS:
+        warnings.warn(
+            f"About to train {count:,} models. With this many rows, cv=10 gives nearly the same "
+            "answer from ten.",
+            stacklevel=2,
+        )
 
 
 def _tables(X: Any, width: int) -> Iterator[Any]:
@@ -83,6 +95,7 @@ class LeaveOneOutLines(Saveable):
         fit = RidgeFit(table, y, penalty, model.fit_intercept, weights)
         slopes, intercepts, is_exact = fit.without_each_row(cutoff=max(model.tol, fit.noise))
         refitted = np.flatnonzero(~is_exact)
+        announce_fits(len(refitted))
         for done, row in enumerate(refitted, start=1):
             rest = np.arange(len(y)) != row
             kept_weights = None if weights is None else weights[rest]

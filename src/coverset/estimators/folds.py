@@ -1,6 +1,5 @@
 """What the estimators do with `cv`: train a model for each fold, and calibrate on every row."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +17,12 @@ from coverset.base.labels import rows_by_code
 from coverset.base.rows import take_rows
 from coverset.estimators.bagging import OutOfBag
 from coverset.estimators.classes import class_probabilities, train_classifier
-from coverset.estimators.fold_models import FoldClassifiers, FoldForecasters, LeaveOneOutLines
+from coverset.estimators.fold_models import (
+    FoldClassifiers,
+    FoldForecasters,
+    LeaveOneOutLines,
+    announce_fits,
+)
 from coverset.estimators.recognise import ridge_penalty
 from coverset.estimators.splitting import draw_folds
 from coverset.methods.cross import (
@@ -29,6 +33,7 @@ from coverset.methods.cross import (
 )
 from coverset.methods.cross.calibration import CrossCalibration
 from coverset.methods.cross.intervals import tail_scores
+from coverset.methods.full.exact import ROUNDING
 from coverset.methods.split.intervals import read_clip
 from coverset.models.effort import Progress
 from coverset.models.forecasters import train_forecaster
@@ -36,8 +41,6 @@ from coverset.parts.guarantees import Guarantee
 from coverset.parts.saved import Saveable
 from coverset.parts.scores.intervals import SIDES, Residual, with_side
 from coverset.parts.scores.sets import SetScore
-
-_MANY_FOLDS = 1_000
 
 
 @dataclass(eq=False, repr=False)
@@ -121,7 +124,9 @@ def fit_folded_regression(
     common: dict[str, Any] = {"minmax": minmax, "clip": read_clip(clip, y)}
 
     def from_points(pred: Floats) -> CrossIntervalCalibration:
-        return calibrate_cross_intervals(y, pred, folds=np.arange(len(y)), side=side, **common)
+        found = calibrate_cross_intervals(y, pred, folds=np.arange(len(y)), side=side, **common)
+        # New rows are predicted by other sums than these, whose rounding must not break a tie.
+        return replace(found, scores=[scores + ROUNDING * abs(y).max() for scores in found.scores])
 
     if _is_out_of_bag(cv, groups):
         if nonconformity not in ("auto", "absolute"):
@@ -231,12 +236,7 @@ def _each_fold(
 ) -> tuple[list[Any], Floats]:
     """The model that `train` gives for each fold, and its outputs for the rows, in their order."""
     folds = rows_by_code(fold_of_row, int(fold_of_row.max()) + 1)
-    if len(folds) > _MANY_FOLDS:
-        warnings.warn(
-            f"About to train {len(folds):,} models, one for each fold, and every prediction will "
-            "call them all. With this many rows, cv=10 gives nearly the same answer.",
-            stacklevel=2,
-        )
+    announce_fits(len(folds))
 
     def job(held: Ints) -> Any:
         rest = np.delete(np.arange(len(y)), held)

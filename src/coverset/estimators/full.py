@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.utils import get_tags
+from sklearn.utils import column_or_1d, get_tags
 
 from coverset.base.arrays import Floats, to_numpy
 from coverset.base.checks import as_vector, require_rows
@@ -26,14 +26,14 @@ from coverset.parts.scores.names import choose_set_score
 
 
 class FullEstimator(ConformalEstimator):
-    """What the two share. A subclass gives `_default` and `_train`."""
+    """What the two share. A subclass gives `_default` and `_predictor`."""
 
     n_jobs: int | None
 
     def _default(self) -> Any:
         raise NotImplementedError
 
-    def _train(self, model: Any, X: Any, y: Any) -> Any:
+    def _predictor(self, model: Any, X: Any, y: Any) -> Any:
         raise NotImplementedError
 
     def _model(self) -> Any:
@@ -59,7 +59,7 @@ class FullEstimator(ConformalEstimator):
                 if name.endswith("random_state") and value is None
             ]
             model.set_params(**dict.fromkeys(unseeded, fitted.seed_))
-        fitted.predictor_ = fitted._train(model, X, y)
+        fitted.predictor_ = fitted._predictor(model, X, y)
         return self._become(fitted)
 
     def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
@@ -151,7 +151,9 @@ class FullConformalRegressor(RegressorMixin, FullEstimator):  # type: ignore[mis
     def _default(self) -> Any:
         return Ridge()
 
-    def _train(self, model: Any, X: Any, y: Any) -> FullRegression:
+    def _predictor(self, model: Any, X: Any, y: Any) -> FullRegression:
+        if getattr(y, "ndim", 1) == 2:
+            column_or_1d(y, warn=True)  # scikit-learn's convention for a column
         y = to_numpy(as_vector("y", y))
         require_rows("y", len(y))
         clip = read_clip(self.clip, y)
@@ -223,7 +225,7 @@ class FullConformalClassifier(ClassifierMixin, FullEstimator):  # type: ignore[m
     def _default(self) -> Any:
         return LogisticRegression(max_iter=1000)
 
-    def _train(self, model: Any, X: Any, y: Any) -> FullClassification:
+    def _predictor(self, model: Any, X: Any, y: Any) -> FullClassification:
         score, y = (
             untuned(choose_set_score(self.nonconformity, "nonconformity")),
             ConformalClassifier()._read_target(y),

@@ -1,6 +1,5 @@
 """Full conformal around a user's model: the closed form where there is one, and else refits."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,7 +20,7 @@ from coverset.estimators.recognise import (
     smoother_for,
     split_pipeline,
 )
-from coverset.estimators.refits import Refits, cost
+from coverset.estimators.refits import Refits
 from coverset.methods.full.exact import exact_bounds, open_ends
 from coverset.methods.full.influence import Influence
 from coverset.methods.full.search import TYPICAL_REFITS, searched_bounds
@@ -33,7 +32,7 @@ from coverset.parts.scores.intervals import SIDES
 from coverset.parts.scores.probabilities import Probabilities
 from coverset.parts.scores.sets import SetScore
 
-_LONG_SECONDS = 60
+_USE_FOLDS = "A conformal estimator with cv=10 takes ten fits in all."
 _TIE = 1e-12  # equal rows can be given probabilities that differ in their last bits
 
 
@@ -110,13 +109,14 @@ class FullRegression(Refits):
             refits = TYPICAL_REFITS * len(needed) * len(open_ends(self.side)) * row_count(X)
             warn(
                 f"Full conformal has no closed form for this {type(self.model).__name__}, so its "
-                f"bounds are approximate. The search takes {cost(refits, self.seconds_for(refits))}"
-                ". ConformalRegressor(..., cv=10) takes ten fits in all."
+                f"bounds are approximate. The search takes {self.cost(refits)[1]}. {_USE_FOLDS}"
             )
         elif steps is None:
             return solve(self._smoother, dense(X))
+        else:
+            self.warn_if_long(row_count(X), "The last step alone, on prepared rows, takes none.")
         work = search if self._make_smoother is None else solve_pipeline
-        return np.concatenate(self.each_row(X, work, **running), axis=2)
+        return np.dstack(self.each_row(X, work, **running))
 
     def _warn_if_unbounded(self, bounds: Floats) -> None:
         ends = [sign * bounds[:, end] for end, sign in open_ends(self.side)]
@@ -186,11 +186,5 @@ class FullClassification(Refits):
 
         if self._influence is not None:
             return [judge(self._influence.with_each_label(x)) for x in dense(self._prepared(X))]
-        refits = row_count(X) * len(self.classes)
-        if (seconds := self.seconds_for(refits)) > _LONG_SECONDS:
-            warnings.warn(
-                f"Full conformal takes {cost(refits, seconds)}. ConformalClassifier(..., cv=10) "
-                "takes ten fits in all; for logistic regression, shortcut=True takes none.",
-                stacklevel=4,
-            )
+        self.warn_if_long(row_count(X) * len(self.classes), _USE_FOLDS)
         return self.each_row(X, refitted, **running)

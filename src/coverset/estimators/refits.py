@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.parallel import Parallel, delayed
 
+from coverset.base.checks import is_missing
 from coverset.base.rows import column_names, row_count, take_rows
 from coverset.methods.full.jury import Jury
 from coverset.models.effort import Progress
@@ -66,7 +68,7 @@ def _plain(column: Any) -> Any:
     cells = column.to_numpy()
     if cells.dtype != object:
         return cells
-    return np.where(column.is_null().to_numpy(), None, cells).tolist()  # type: ignore[call-overload]
+    return [None if is_missing(cell) else cell for cell in cells]
 
 
 def _stacked(X: Any, new: Any) -> Any:
@@ -75,13 +77,13 @@ def _stacked(X: Any, new: Any) -> Any:
     if column_names(X) is None:
         is_list = isinstance(X, list | tuple)
         return [*X, *new] if is_list else np.concatenate([np.asarray(X), np.asarray(new)])
-    import pandas as pd
-
-    if not isinstance(X, pd.DataFrame):  # Polars or Arrow
-        frames = [nw.from_native(table).to_polars() for table in (X, new)]
+    if not hasattr(X, "iloc"):  # Polars or Arrow
         import polars as pl
 
+        frames = [pl.DataFrame(table, schema=column_names(X), orient="row") for table in (X, new)]
         return pl.concat(frames, how="vertical_relaxed")
+    import pandas as pd
+
     if not isinstance(new, pd.DataFrame):
         new = pd.DataFrame(np.asarray(new), columns=X.columns).infer_objects()
     categories = dict.fromkeys(X.select_dtypes("category").columns, "category")
@@ -115,11 +117,19 @@ class Refits(Saveable):
         """The model trained on `table`, whose last row is new and is given `truth`."""
         return fitted_clone(self.model, table, np.concatenate([self.y, [truth]]))
 
-    def seconds_for(self, refits: int) -> float:
-        """How long that many refits would take on one core, going by one."""
+    def cost(self, refits: int) -> tuple[float, str]:
+        """The seconds that so many refits would take, going by one, and the same in words."""
         start = time.perf_counter()
         fitted_clone(self.model, self.table.X, self.y).predict(self.table.X)
-        return refits * (time.perf_counter() - start)
+        seconds = refits * (time.perf_counter() - start)
+        amount, unit = (max(seconds, 1), "s") if seconds < 120 else (seconds / 60, "min")
+        return seconds, f"about {refits:,} refits, or roughly {amount:,.0f} {unit} on one core"
+
+    def warn_if_long(self, refits: int, remedy: str) -> None:
+        """Say what an exact job will cost, if that is more than a minute."""
+        seconds, words = self.cost(refits)
+        if seconds > 60:
+            warnings.warn(f"Full conformal takes {words}. {remedy}", stacklevel=5)
 
     def each_row(
         self,
@@ -135,9 +145,3 @@ class Refits(Saveable):
             if progress:
                 progress(len(answers), row_count(new), "rows")
         return answers
-
-
-def cost(refits: int, seconds: float) -> str:
-    """The size of a job, for a message."""
-    amount, unit = (seconds, "s") if seconds < 120 else (seconds / 60, "min")
-    return f"about {refits:,} refits, or roughly {max(amount, 1):,.0f} {unit} on one core"

@@ -129,7 +129,7 @@ class CrossCalibration(Saveable):
         return Guarantee(
             method,
             alpha=float(level.alpha),
-            coverage=float(max(1 - miss, 0)),
+            coverage=max(float(1 - miss), 0.0),
             n=self.n,
             details={**details, "nominal_coverage": float(1 - level.alpha)},
         )

@@ -40,9 +40,8 @@ class Offers:
         # Both ways are exact. These are their rough costs, in nanoseconds.
         candidates = int(np.minimum(self.sizes, depth).sum())
         rounds = min(depth, folds * math.log2(max(2 * depth / folds, 2)))
-        is_merged = (
-            rounds * (20_000 * len(self.scores) + rows * (folds + 30)) < rows * candidates * 8
-        )
+        calls = len(self.scores) * (1 + rows * folds // _CACHE_CELLS)
+        is_merged = rounds * (30_000 * calls + rows * (2 * folds + 10)) < 8 * rows * candidates
         select, width = (self._merge, folds) if is_merged else (self._partition, candidates)
         step = max(1, _CACHE_CELLS // width) * folds
         blocks = [
@@ -93,22 +92,27 @@ class Offers:
         """
         folds = len(self.sizes)
         rows = len(forecast.pred) // folds
-        cells, first_cells = np.arange(rows * folds), np.arange(rows) * folds
-        ends = np.tile(self._ends, rows)  # each list is read from its end down to its start
-        starts = ends - np.tile(self.sizes, rows)
+        # Lists are laid out fold by fold, as a minimum down columns is the fast kind.
+        each_row = np.arange(rows)
+        numbers = np.arange(folds, dtype=np.min_scalar_type(folds))[:, None]
+        cells = (each_row * folds + numbers).ravel()
+        ends = np.repeat(self._ends, rows)  # each list is read from its end down to its start
+        starts = self._ends - self.sizes
 
-        def look(cells: Ints, places: Ints) -> Floats:
+        def look(fold: Ints, cells: Ints, places: Ints) -> Floats:
             offers = self._bounds(self.thresholds.take(places, mode="clip"), forecast, cells)[side]
-            return np.where(places < starts[cells], np.inf, -offers if side else offers)
+            return np.where(places < starts[fold], np.inf, -offers if side else offers)
 
-        remaining = depth
+        remaining, every_fold = depth, np.repeat(np.arange(folds), rows)
         while True:
             stride = max(1, remaining // (2 * folds))
-            ahead = look(cells, ends - stride)
+            ahead = look(every_fold, cells, ends - stride)
+            table = ahead.reshape(folds, rows)
             while remaining > folds * (stride - 1) + 1:
-                least = first_cells + ahead.reshape(rows, folds).argmin(axis=1)
+                fold = ((table == table.min(axis=0)) * numbers).max(axis=0).astype(np.intp)
+                least = fold * rows + each_row
                 ends[least] = moved = ends[least] - stride
-                ahead[least] = look(least, moved - stride)
+                ahead[least] = look(fold, each_row * folds + fold, moved - stride)
                 remaining -= stride
             if stride == 1:
-                return np.asarray(ahead.reshape(rows, folds).min(axis=1))
+                return np.asarray(table.min(axis=0))

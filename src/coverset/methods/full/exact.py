@@ -14,7 +14,7 @@ from coverset.methods.full.jury import Jury
 
 _CACHE_CELLS = 2**16
 _TIE = 1e-9  # a reach this near 1, or a residual this small a share of the truths, is exactly so
-_ROUNDING = 2.0**-44  # bounds move out by this share of the truths, to keep ties inside
+ROUNDING = 2.0**-44  # bounds move out by this share of the truths, to keep ties inside
 
 
 class Smoother(Protocol):
@@ -44,7 +44,7 @@ def exact_bounds(
         for end, sign in open_ends(side):
             z = _highest(sign * residuals, reach, side != "both", jury, needed, unit)
             outward = np.where(is_free, np.inf, np.where(is_free, 1.0, gain) * z)
-            bounds[:, end, rows] = centre + sign * (outward + _ROUNDING * (unit + abs(centre)))
+            bounds[:, end, rows] = centre + sign * (outward + ROUNDING * (unit + abs(centre)))
     return one_sided(bounds, side)
 
 

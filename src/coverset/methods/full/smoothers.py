@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.linalg import LinAlgError, cho_solve, cholesky
 
 from coverset.base.arrays import Floats
+from coverset.base.errors import InputError
 from coverset.methods.cross.intervals import row_blocks
 from coverset.methods.cross.ridge import RidgeFit
 
@@ -32,17 +34,21 @@ class KernelSmoother:
 
     def __init__(self, X: Floats, y: Floats, penalty: float, kernel: Pairwise) -> None:
         self.X, self.penalty, self.kernel = X, penalty, kernel
-        spectrum, axes = np.linalg.eigh(kernel(X, X))
-        self.whitening = axes / np.sqrt(np.maximum(spectrum, 0) + penalty)
-        self.duals = self.whitening @ (y @ self.whitening)
+        try:
+            self.root = cholesky(kernel(X, X) + penalty * np.eye(len(X)), lower=True)
+        except LinAlgError:
+            raise InputError(
+                "estimator", "has an `alpha` that rounding swamps. Raise it."
+            ) from None
+        self.duals = cho_solve((self.root, True), y)
 
     def with_each_row(self, X: Floats) -> tuple[Floats, Floats, Any, Floats]:
         likeness = self.kernel(X, self.X)
-        whitened = likeness @ self.whitening
+        reach = cho_solve((self.root, True), likeness.T, check_finite=False).T
         parts = np.array_split(X, -(-len(X) // 128))
         own = np.concatenate([self.kernel(part, part).diagonal() for part in parts])
-        gain = 1 + np.maximum(own - (whitened**2).sum(axis=1), 0) / self.penalty
-        return likeness @ self.duals, gain, self.penalty * self.duals, whitened @ self.whitening.T
+        gain = 1 + np.maximum(own - (likeness * reach).sum(axis=1), 0) / self.penalty
+        return likeness @ self.duals, gain, self.penalty * self.duals, reach
 
 
 class NeighbourSmoother:
