@@ -75,7 +75,9 @@ class Spark:
 @pytest.fixture(scope="session")
 def dask_engine():
     pytest.importorskip("dask.dataframe", reason="needs the extra coverset[dask]")
-    distributed = pytest.importorskip("distributed", reason="needs the extra coverset[dask]")
+    pytest.importorskip("distributed.client", reason="needs the extra coverset[dask]")
+    import distributed
+
     with (
         distributed.LocalCluster(
             n_workers=2,
@@ -108,7 +110,8 @@ def spark_engine(tmp_path_factory):
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # starts faster
+        # A short-lived JVM starts faster without the optimizing compiler.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", LOOPBACK)

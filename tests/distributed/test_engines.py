@@ -67,7 +67,10 @@ def test_groups_tails_delta_and_levels_from_end_to_end(engine):
     levels = {"alpha": [0.1, 0.125], "delta": 0.1}
     found = cs.distributed.calibrate_intervals(
         engine.frame(*halves(rows)),
-        **{"y": "y", "pred": "pred", "scale": "scale", "groups": "region"},
+        y="y",
+        pred="pred",
+        scale="scale",
+        groups="region",
         **options,
         **levels,
     )
@@ -77,9 +80,9 @@ def test_groups_tails_delta_and_levels_from_end_to_end(engine):
 
     frame = engine.frame(*halves(new), new.iloc[:0])
     predicted = engine.rows(cs.distributed.predict(found, frame))
-    assert list(predicted) == [*new, "lower_90", "upper_90", "lower_87_5", "upper_87_5"]
-    assert_same_bounds(predicted, expected[0.1], suffix="_90")
-    assert_same_bounds(predicted, expected[0.125], suffix="_87_5")
+    assert list(predicted) == [*new, "lower_0.1", "upper_0.1", "lower_0.125", "upper_0.125"]
+    assert_same_bounds(predicted, expected[0.1], suffix="_0.1")
+    assert_same_bounds(predicted, expected[0.125], suffix="_0.125")
 
     table = cs.distributed.coverage(found, frame, by="region")[0.125]
     covered = pd.Series(expected[0.125].contains(new.y)).groupby(new.region)
@@ -127,6 +130,8 @@ def test_probabilities_in_one_column_of_arrays(engine):
         frame = engine.frame(*halves(packed)).withColumn("p", array_to_vector("p"))
     with pytest.raises(cs.InputError, match="`classes` is missing"):
         cs.distributed.calibrate_sets(frame, y="y", proba="p")
+    with pytest.raises(cs.InputError, match=r"`groups` \(column 'p'\) holds arrays"):
+        cs.distributed.calibrate_sets(frame, y="y", proba="p", classes=CLASSES, groups="p")
     found = cs.distributed.calibrate_sets(frame, y="y", proba="p", classes=CLASSES, score="aps")
     expected = cs.calibrate_sets(rows.y, proba, classes=CLASSES, score="aps").predict(proba)
     assert_same_sets(engine.rows(cs.distributed.predict(found, frame)), expected)
@@ -179,6 +184,15 @@ def test_a_missing_cell_names_its_column(engine):
     lazy = cs.distributed.predict(cs.calibrate_intervals(rows.cat, rows.eel), frame, pred="dog")
     with pytest.raises(Exception, match=r"`pred` \(column 'dog'\) is missing"):
         engine.rows(lazy)
+
+
+@pytest.mark.xdist_group("spark")
+def test_spark_predicts_only_the_rows_that_a_join_kept(spark_engine):
+    rows = pd.DataFrame({"id": [0, 1, 2], "pred": [5.0, -5.0, np.nan]})
+    kept = spark_engine.frame(rows).join(spark_engine.session.range(2).hint("broadcast"), "id")
+    calibration = cs.calibrate_intervals(np.ones(9), np.zeros(9))
+    positive = cs.distributed.predict(calibration, kept, pred="pred").filter("lower > 0")
+    assert spark_engine.rows(positive)["id"].tolist() == [0]
 
 
 def test_a_frame_without_rows(engine):

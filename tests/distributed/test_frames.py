@@ -1,7 +1,11 @@
 """What both engines share, tried on Dask's local scheduler, where a job takes milliseconds."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -63,7 +67,7 @@ def test_every_set_score(rows, frame, score):
     found = cs.distributed.calibrate_sets(frame, y="label", proba=PROBA, alpha=0.4, **options)
     expected = cs.calibrate_sets(rows.label, rows[PROBA], **options).predict(rows[PROBA], alpha=0.4)
     predicted = cs.distributed.predict(found, frame).compute()
-    assert list(map(list, predicted["labels"])) == expected.labels
+    assert predicted["labels"].tolist() == expected.labels
 
 
 @pytest.mark.parametrize(
@@ -171,3 +175,23 @@ def test_other_objects_are_refused(rows, frame):
         calibration.p_values(rows[PROBA])
     with pytest.raises(cs.InputError, match="thresholds cannot be averaged"):
         cs.pool([calibration, calibration])
+
+
+def test_files_pass_between_frames_and_the_command_line(rows, frame, tmp_path):
+    def run(line):
+        command = [sys.executable, "-m", "coverset", *line.split()]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+    rows.to_parquet(tmp_path / "rows.parquet", index=False)
+    made = cs.distributed.calibrate_intervals(
+        frame, y="y", pred="pred", groups="region", alpha=[0.05, 0.2]
+    )
+    made.save(tmp_path / "frame.cset")
+    run("predict frame.cset rows.parquet -o intervals.parquet")
+    run("calibrate rows.parquet --target label --proba a,b,c --score aps -o file.cset")
+    run("predict file.cset rows.parquet -o sets.parquet")
+    for name, calibration in [("intervals", made), ("sets", cs.load(tmp_path / "file.cset"))]:
+        written = pl.read_parquet(tmp_path / f"{name}.parquet")
+        predicted = cs.distributed.predict(calibration, frame).compute()
+        added = predicted.columns[rows.shape[1] :]
+        assert predicted[added].to_dict("list") == {name: written[name].to_list() for name in added}

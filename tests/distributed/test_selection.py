@@ -14,7 +14,7 @@ import coverset as cs
 from coverset.base.ranks import read_level
 from coverset.methods.shards import selection
 from coverset.methods.shards.tabulation import Shard, read_levels, tabulate
-from coverset.parts.rules.rule import read_extras
+from coverset.parts.rules.rule import Groups, read_extras
 
 
 def rule_of(shards, alpha=0.1, delta=None, passes=None, **layout):
@@ -148,6 +148,13 @@ def test_rows_may_move_between_shards():
 
     expected = rule_of(split(scores, 1, groups), by_group=True)
     assert_array_equal(rule_of(shuffled, by_group=True).thresholds, expected.thresholds)
+
+
+def test_values_that_share_a_key_are_one_group():
+    groups = Groups(["2024-01-01", "b", "2024-01-01"], np.array([0, 1, 2, 2]))
+    rule = rule_of([Shard([np.arange(4.0)], groups)] * 2, 0.5, by_group=True)
+    assert rule.sizes.tolist() == [[6], [2]]
+    assert rule.thresholds.ravel().tolist() == [2, 1]
 
 
 def test_too_many_groups_are_refused():

@@ -24,10 +24,8 @@ def total(frame: Any, names: list[Any], work: Callable[[Chunk], Any]) -> Any:
 def extended(frame: Any, names: list[Any], work: Callable[[Chunk], Table], schema: Any) -> Any:
     # Lists are declared by their Arrow type, or `to_parquet` would take them for text. They are
     # held as objects, because pandas cannot read back a Parquet file of its own Arrow lists.
-    lists = {
-        field.name: pd.ArrowDtype(field.type) for field in schema if pa.types.is_list(field.type)
-    }
-    meta = _joined(frame._meta, schema.empty_table()).astype(lists)
+    meta = _joined(frame._meta, schema.empty_table())
+    meta = meta.astype({field.name: pd.ArrowDtype(field.type) for field in _lists(schema)})
     # Whole partitions go through one task: if columns were picked first and joined again, a
     # frame that is sampled at random could be drawn twice, and rows would get others' answers.
     return frame.map_partitions(_extend, _sent_once(work), meta=meta)
@@ -52,4 +50,14 @@ def _extend(part: Chunk, work: Callable[[Chunk], Table]) -> Chunk:
 
 
 def _joined(part: Chunk, table: Table) -> Chunk:
-    return pd.concat([part, table.to_pandas().set_axis(part.index)], axis=1)
+    # Arrow would give NumPy arrays, whose text in a CSV file has no commas and is cut short.
+    lists = {
+        field.name: pd.Series(table[field.name].to_pylist(), dtype=object)
+        for field in _lists(table.schema)
+    }
+    new = table.drop_columns(list(lists)).to_pandas().assign(**lists)[table.column_names]
+    return pd.concat([part, new.set_axis(part.index)], axis=1)
+
+
+def _lists(schema: Any) -> list[Any]:
+    return [field for field in schema if pa.types.is_list(field.type)]

@@ -44,7 +44,9 @@ def extended(frame: Any, names: list[Any], work: Callable[[Chunk], Table], schem
             yield from work(chunk).to_struct_array().chunks
 
     struct = f"coverset_{uuid.uuid4().hex}"
-    cells = functions.arrow_udf(new_cells, from_arrow_schema(schema))(*_columns(frame, names))
+    # Otherwise a later filter on the new columns could run this twice, or on rows already dropped.
+    function = functions.arrow_udf(new_cells, from_arrow_schema(schema)).asNondeterministic()
+    cells = function(*_columns(frame, names))
     return frame.withColumn(struct, cells).select("*", f"{struct}.*").drop(struct)
 
 

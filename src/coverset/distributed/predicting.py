@@ -48,7 +48,7 @@ def predict(
         The new rows.
     alpha : float or list of float, optional
         The miss rate. It defaults to the levels that a frame was calibrated at, and else to 0.1.
-        With a list, each column's name ends in its coverage: `lower_90`, `lower_97_5`.
+        With a list, each column's name ends in its level, as in `lower_0.1`.
     delta, nonempty
         As for the calibration's own `predict`.
     prefix : str
@@ -185,9 +185,9 @@ class _Job:
 def _table(results: dict[Any, Intervals | Sets], prefix: str) -> Table:
     columns: dict[str, Any] = {}
     for alpha, result in results.items():
-        suffix = "" if alpha is None else f"_{100 - 100 * float(result.guarantee.alpha or 0):.12g}"
+        suffix = "" if alpha is None else f"_{result.guarantee.alpha:.12g}"
         cells = result.columns() if isinstance(result, Intervals) else _set_columns(result)
-        columns |= {prefix + name + suffix.replace(".", "_"): cells[name] for name in cells}
+        columns |= {prefix + name + suffix: cells[name] for name in cells}
     return pa.table(columns)
 
 

@@ -118,13 +118,21 @@ def _run(
 
 def _read(argument: str, chunk: Chunk, column: Any) -> Any:
     cells = chunk[column]
-    if argument != "proba" or len(column) > 1:
-        return cells
-    rows = cells.iloc[:, 0]  # one column, with a list in each cell
+    if argument == "proba" and len(column) == 1:
+        return _stacked(cells.iloc[:, 0])
+    if cells.ndim == 1 and cells.dtype.kind == "O":
+        first = cells.iloc[cells.notna().argmax()]
+        if isinstance(first, list | dict | np.ndarray):
+            raise InputError(argument, "holds arrays or records. Give one plain value a row.")
+    return cells
+
+
+def _stacked(rows: Any) -> Any:
+    """The matrix of probabilities in a column that has an array in each cell."""
     if rows.hasnans:
         problem = "is missing. Remove the row or supply its values."
-        raise InputError(argument, problem, first_true(rows.isna()))
+        raise InputError("proba", problem, first_true(rows.isna()))
     try:
         return np.array(list(rows))
     except ValueError:
-        raise InputError(argument, "has rows of different lengths.") from None
+        raise InputError("proba", "has rows of different lengths.") from None

@@ -48,7 +48,8 @@ class Unbounded:
     def among(cls, inputs: Inputs, calibration: Calibration, levels: list[Level]) -> "Unbounded":
         """Look at the rows of one chunk."""
         found = cls(len(next(iter(inputs.values()))), Counter(), {})
-        extras = read_extras(*map(inputs.get, EXTRAS))
+        features = calibration.matched(inputs.get("features"))
+        extras = read_extras(inputs.get("groups"), inputs.get("weights"), features)
         if extras is NO_EXTRAS:  # then one threshold serves all rows, and the driver knows it
             return found
         labels, codes = extras.groups or ([None], np.zeros(found.rows, dtype=np.intp))

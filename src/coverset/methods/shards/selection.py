@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coverset.base.arrays import Floats, Ints
-from coverset.base.draws import uniform
+from coverset.base.draws import mix
 from coverset.base.errors import InputError
 
 Keys: TypeAlias = NDArray[np.int64]
@@ -87,7 +87,7 @@ class Sieve:
         keys = _reordered((scores + 0.0).view(np.int64))  # adding 0 turns -0.0 into 0.0
         totals = np.zeros((len(labels), 2), dtype=np.int64)
         totals[:, 0] = np.bincount(codes, minlength=len(labels))
-        np.add.at(totals[:, 1], codes, uniform(keys, 0, 0).view(np.int64))
+        np.add.at(totals[:, 1], codes, mix(keys))
         if self.labels is not None and self.wanted is not None:
             places = {label: at for at, label in enumerate(self.labels)}
             # A cell that is new in this pass may count anything: `select` refuses the pass.

@@ -67,6 +67,9 @@ def _cells(shard: Shard, width: int) -> Cells:
     """The shard's scores in cells labelled (tail, group, class column)."""
     rows = len(shard.scores[0])
     groups, codes = shard.groups or ([None], np.zeros(rows, dtype=np.intp))
+    if len(set(groups)) < len(groups):  # two values can share a key, as a date and its text do
+        places = {group: place for place, group in enumerate(dict.fromkeys(groups))}
+        groups, codes = list(places), np.array([places[group] for group in groups])[codes]
     present = list(range(len(groups)))
     if shard.truth is not None:
         present, codes = factorize("groups", codes * width + shard.truth)

@@ -108,6 +108,8 @@ def _hint(name: str, value: Any) -> str:
 
 
 def _is_same(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
     if isinstance(one, Saveable):
         return type(one) is type(other) and _is_same(one.state(), other.state())
     if isinstance(one, dict) and isinstance(other, dict):

@@ -113,6 +113,9 @@ class Tabulated(Rule):
             "Merge small ones, or calibrate on more rows."
         )
 
+    def group_labels(self) -> list[Any] | None:
+        return self.labels
+
     def guarantee_method(self) -> str:
         if self.classes is None:
             return "marginal" if self.labels is None else "groups"
