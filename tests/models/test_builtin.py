@@ -93,6 +93,16 @@ def test_few_rows_of_a_linear_truth_lose_little_to_least_squares():
     assert (ours - y[60:]).std() < 1.1 * (exact - y[60:]).std()
 
 
+def test_one_wild_target_or_feature_spoils_no_other_row():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    y = np.exp(X[:, 0] + 0.1 * rng.normal(size=400))
+    y[0], X[-1] = 1e12, 1e300
+    pred = BuiltinRegressor().fit(X[:150], y[:150]).predict(X[150:])
+    assert np.median(np.abs(pred / y[150:] - 1)) < 0.12
+    assert pred.max() < 1e7
+
+
 def test_a_table_beyond_the_judged_rows_still_trains_on_all(monkeypatch):
     monkeypatch.setattr(holdout, "MOST_JUDGED_ROWS", 80)
     X = np.random.default_rng(0).normal(size=(2_500, 2))

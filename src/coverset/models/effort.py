@@ -15,18 +15,19 @@ class Effort:
     """How much work each part of a model may do. A part with no steps is left out."""
 
     folds: int
+    user_folds: int  # of a user's own model, for its out-of-fold residuals
     boosting_rounds: int
     network_steps: int
     network_width: int
     kernel_steps: int
     cell_rows: int
-    second_opinion: bool
+    second_opinion: bool  # whether a Gaussian process helps to judge a user's own model
 
 
 EFFORTS = {
-    "fast": Effort(3, 60, 0, 0, 40, 450, second_opinion=False),
-    "balanced": Effort(4, 250, 500, 64, 120, 900, second_opinion=True),
-    "best": Effort(8, 800, 1200, 128, 400, 1800, second_opinion=True),
+    "fast": Effort(3, 3, 60, 0, 0, 40, 450, second_opinion=False),
+    "balanced": Effort(4, 5, 250, 500, 64, 120, 900, second_opinion=True),
+    "best": Effort(8, 8, 800, 1200, 128, 400, 1800, second_opinion=True),
 }
 
 

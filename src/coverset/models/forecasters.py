@@ -189,11 +189,11 @@ def train_forecaster(
         stages.total = 1
         forecaster = Forecaster(train(estimator), Absolute())
     else:
-        folds = Folds.draw(len(y), max(budget.folds, 5 if budget.second_opinion else 0), seed)
+        folds = Folds.draw(len(y), budget.user_folds, seed)
         stages.total = 1 + folds.count + _adapting_stages(nonconformity, budget)
         model = train(estimator)
         pred, rows = out_of_fold(estimator, X, y, weights, folds, stages)
-        if len(rows) < min(len(y), _FEWEST_TO_ADAPT) and len(y) >= _FEWEST_TO_ADAPT:
+        if len(rows) < _FEWEST_TO_ADAPT <= len(y):
             warn(
                 f"{type(estimator).__name__} failed on its cross-validation folds, so the spread "
                 "comes from training residuals. Coverage holds, but intervals may be wider. If an "
@@ -298,7 +298,8 @@ def _adapt(
     """Learn the spread of `model` from `pred`, its predictions for rows that it had not seen."""
     adviser: BuiltinRegressor | TableEncoder
     if nonconformity == "auto" and effort.second_opinion:
-        adviser, lean = BuiltinRegressor(random_state=seed), replace(effort, **_PROCESS_ONLY)
+        adviser = BuiltinRegressor(random_state=seed)
+        lean = replace(effort, boosting_rounds=0, network_steps=0)
         opinions, rows = adviser.fit_out_of_fold(X, y, None, lean, stages, quiet=True)
         scale, support, y, pred = adviser.scale_, adviser.support_, y[rows], pred[rows]
     else:
@@ -314,6 +315,3 @@ def _adapt(
         centre = scale.forward(support.foot(pred))
         spread = Spread.fit(opinions, centre, scale.forward(y), seed)
     return LadderForecaster(model, support, adviser, scale, support, spread)
-
-
-_PROCESS_ONLY: dict[str, Any] = {"boosting_rounds": 0, "network_steps": 0}

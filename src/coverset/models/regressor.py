@@ -17,7 +17,7 @@ from coverset.models.estimator import BuiltinModel, one_blas_thread, weighted_ro
 from coverset.models.holdout import Folds
 from coverset.models.network import Loss
 from coverset.models.table import TableEncoder
-from coverset.models.target import choose_scale, learn_support
+from coverset.models.target import choose_scale, learn_support, tamed
 
 
 class BuiltinRegressor(RegressorMixin, BuiltinModel):  # type: ignore[misc]
@@ -62,8 +62,10 @@ class BuiltinRegressor(RegressorMixin, BuiltinModel):  # type: ignore[misc]
         with one_blas_thread():
             # Ranks, because the scale is not chosen yet and an outlier would own its category.
             self.encoder_, features = TableEncoder.learn(X, rankdata(y)[:, None], seed, quiet=quiet)
-            self.scale_, self.support_ = choose_scale(features, y, seed), learn_support(y)
-            z = self.scale_.forward(y)
+            self.scale_, self.support_ = choose_scale(features, tamed(y), seed), learn_support(y)
+            z = self.scale_.forward(tamed(y))
+            # A wild feature must not send a prediction off to where a log scale overflows.
+            self.limits_ = np.array([z.min() - np.ptp(z), z.max() + np.ptp(z)])
             task = Task(z[:, None], weights, z, {"objective": "l2"}, _robust_loss(z, weights))
             self.committee_, opinions = Committee.fit(features, task, folds, effort, seed, stages)
             votes = np.hstack(list(opinions.votes.values()))
@@ -79,7 +81,7 @@ class BuiltinRegressor(RegressorMixin, BuiltinModel):  # type: ignore[misc]
     def verdict(self, opinions: Opinions) -> Floats:
         """The prediction that the members' opinions come to."""
         z = np.sum([share * opinions.votes[name] for name, share in self.shares_.items()], axis=0)
-        return self.support_.foot(self.scale_.backward(z[:, 0]))
+        return self.support_.foot(self.scale_.backward(np.clip(z[:, 0], *self.limits_)))
 
     def predict(self, X: Any) -> Floats:
         """One prediction a row."""

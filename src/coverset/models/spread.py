@@ -27,7 +27,7 @@ _MOVES = np.array([np.ones_like(_SIDES), _SIDES, _HEIGHTS, _SIDES * _HEIGHTS])
 
 
 def clues(opinions: Opinions, pred: Floats) -> Floats:
-    """Signs of how hard each row is: who disagrees with `pred`, and what the neighbours' are."""
+    """Signs of how hard each row is: how far the members and the neighbours lie from `pred`."""
 
     def log_size(gaps: Floats) -> Floats:
         return np.asarray(np.log(np.abs(gaps).mean(axis=1) + 0.01))
@@ -35,7 +35,8 @@ def clues(opinions: Opinions, pred: Floats) -> Floats:
     signs = [pred]
     if opinions.votes:
         dissent = np.hstack(list(opinions.votes.values())) - pred[:, None]
-        signs += [*dissent.T, log_size(dissent[:, min(1, len(opinions.votes) - 1) :])]
+        # The first vote is the linear model's, whose dissent would drown that of the others.
+        signs += [*dissent.T, log_size(dissent[:, 1:] if len(opinions.votes) > 1 else dissent)]
     if opinions.vicinity is not None:
         gaps = opinions.vicinity.targets - pred[:, None]
         signs += [*opinions.vicinity.remoteness.T, gaps[:, :20].min(1), gaps[:, :20].max(1)]

@@ -64,6 +64,12 @@ class TargetScale(Saveable):
         return replace(self, centre=float(bent.mean()), unit=float(bent.std()) or 1.0)
 
 
+def tamed(y: Floats) -> Floats:
+    """`y` with wild values pulled in, so that one typing slip does not flatten all the others."""
+    low, high = np.quantile(y, 0.01, method="higher"), np.quantile(y, 0.99, method="lower")
+    return np.clip(y, low - 10 * (high - low), high + 10 * (high - low)) if low < high else y
+
+
 def choose_scale(features: Matrix, y: Floats, seed: int) -> TargetScale:
     """The scale on which quick pilot models miss least, measured in the target's own units."""
     plain = TargetScale.plain(y)
