@@ -22,14 +22,15 @@ def features(rng: np.random.Generator, n: int) -> pd.DataFrame:
     return pd.DataFrame(labels | {f"x{i}": rng.normal(size=n) for i in range(16)})
 
 
-def sound(rng, n_calibration: int, n: int, *, grouped: bool = False, plain: bool = False):
+def sound(rng, n_calibration: int, n: int, *, by: str | None = None, plain: bool = False):
     """An audit of real conformal intervals, whose scores are independent of every feature."""
-    X, known = features(rng, n), rng.choice(REGIONS, n_calibration)
+    X = features(rng, n)
+    known = features(rng, n_calibration)[by] if by else None
     calibration = cs.calibrate_intervals(
-        rng.normal(size=n_calibration), np.zeros(n_calibration), groups=known if grouped else None
+        rng.normal(size=n_calibration), np.zeros(n_calibration), groups=known
     )
     pred = X["x0"].to_numpy()
-    found = calibration.predict(pred, groups=X["region"] if grouped else None)
+    found = calibration.predict(pred, groups=X[by] if by else None)
     result = (found.lower, found.upper) if plain else found
     y = pred + rng.normal(size=n)
     return cs.audit(result, y, X, by=["region", "store"], time=np.arange(n), pred=pred)
@@ -65,7 +66,8 @@ def false_findings(rng, runs: int) -> None:
         ("One threshold", 1000, 500, {}),
         ("One threshold", 1000, 5000, {}),
         ("One threshold", 99, 20_000, {}),
-        ("One for each region", 396, 20_000, {"grouped": True}),
+        ("One for each of 4 regions", 400, 20_000, {"by": "region"}),
+        ("One for each of 75 ages", 4000, 20_000, {"by": "age"}),
         ("Plain bounds, size not given", 1000, 5000, {"plain": True}),
         ("Plain bounds, size not given", 199, 5000, {"plain": True}),
     ]:

@@ -111,8 +111,8 @@ def test_a_finding_means_exactly_what_it_says(scale):
     rng = np.random.default_rng(4)
     X = pd.DataFrame({"a": rng.normal(size=6000) * scale, "b": rng.integers(0, 1000, 6000)})
     report = judged((abs(X.a) > scale / 2) | (X.b < 600), X)
-    assert report.findings[1].columns == ["a", "b"]
-    for finding in report.findings[1:]:
+    assert report.findings[-1].columns == ["a", "b"]
+    for finding in report.findings[-1:]:
         assert (X.eval(finding.where.replace(",", "")) == finding.mask).all()
 
 
@@ -259,3 +259,20 @@ BOUNDS = ([0.0, 0, 0], [1.0, 1, 1])
 def test_bad_input_is_named(result, y, options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.audit(result, y, **options)
+
+
+def test_a_shortfall_that_hangs_on_the_calibration_size_is_called_so():
+    covered = np.arange(20_000) % 100 < 86
+    reports = [judged(covered, n_calibration=rows) for rows in (None, 100, 5000)]
+    assert [report.status for report in reports] == ["unclear", "holds", "fails"]
+    assert reports[0].verdict.startswith("Coverage falls short: 86.0%")
+
+
+def test_the_search_allows_for_the_unluckiest_of_many_groups():
+    rng, raised = np.random.default_rng(8), 0
+    known, group = np.arange(30 * 29) % 30, np.arange(9000) % 30
+    for _ in range(20):
+        calibration = cs.calibrate_intervals(rng.normal(size=870), np.zeros(870), groups=known)
+        found = calibration.predict(np.zeros(9000), groups=group)
+        raised += bool(cs.audit(found, rng.normal(size=9000), {"group": group}).findings)
+    assert raised <= 1

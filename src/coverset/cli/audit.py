@@ -81,8 +81,8 @@ def audit(
     found = Audited.find(source, target, lower=lower, upper=upper, labels=labels, pred=pred)
     result, y = found.read(alpha, saved)
     groups = found.named(by)
-    moments = {} if time is None else {source.column(time).name: found.moments(time)}
-    X = found.features(features, [*source.expand(ignore), *moments])
+    moments = {} if time is None else {source.column(time).name.strip(): found.moments(time)}
+    X = found.features(features, source.expand([*(ignore or []), *filter(None, [time])]))
     with source.naming(y=target, time=time, **found.arguments):
         report = coverset.audit(
             result,

@@ -131,7 +131,7 @@ class Audited:
 
     def named(self, given: list[str] | None) -> dict[str, Any]:
         """The columns that an option names, as numbers, dates or labels."""
-        return {name: self._values(name) for name in self.table.expand(given)}
+        return {name.strip(): self._values(name) for name in self.table.expand(given)}
 
     def features(self, given: list[str] | None, ignored: list[str]) -> dict[str, Any]:
         """The columns to search: those given, or else all but the truth and the results."""
@@ -145,7 +145,7 @@ class Audited:
             left_out.add(self.pred or self.target)
         schema = self.table.frame.schema
         kept = [name for name in schema if name not in left_out and not schema[name].is_nested()]
-        return {name: self._values(name) for name in kept}
+        return {name.strip(): self._values(name) for name in kept if name.strip()}
 
     def _values(self, name: str) -> Any:
         if self.table.holds_numbers(name):

@@ -44,7 +44,7 @@ def audit(
         The miss rate that was promised. coverset's results know theirs; otherwise 0.1 is assumed.
     n_calibration : int, optional
         How many rows calibrated it, as that sets how far coverage may stray by chance. coverset's
-        results know it; otherwise 1,000 is assumed. `math.inf` allows for no such spread.
+        results know it; otherwise 200 is assumed. `math.inf` allows for no such spread.
     classes : array-like, optional
         The label of each column of a true/false matrix.
     random_state : int

@@ -23,6 +23,8 @@ class Report(Audit):
     ----------
     coverage, promised : float
         The share of rows covered, and the share that they are held to.
+    is_assumed, is_doubtful : bool
+        Whether the level was assumed, and whether the verdict hangs on an unknown calibration size.
     n, n_missing : int
         The rows audited, and the rows left out for want of a truth.
     overall : Tally
@@ -43,7 +45,7 @@ class Report(Audit):
 
     @property
     def status(self) -> str:
-        """One of "holds", "fails" and, with too few rows to tell, "unclear"."""
+        """One of "holds", "fails" and, where the data cannot tell, "unclear"."""
         return wording.status(self)
 
     @property

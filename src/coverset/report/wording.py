@@ -11,7 +11,8 @@ _TOO_VAGUE = 0.1  # an audit that cannot rule out a shortfall this large says no
 def status(audit: Audit) -> str:
     if audit.findings:
         return "fails"
-    return "unclear" if audit.overall.low < audit.promised - _TOO_VAGUE else "holds"
+    is_vague = audit.overall.low < audit.promised - _TOO_VAGUE
+    return "unclear" if is_vague or audit.is_doubtful else "holds"
 
 
 def verdict(audit: Audit) -> tuple[str, str]:
@@ -28,6 +29,9 @@ def verdict(audit: Audit) -> tuple[str, str]:
         if more := len(slices) - 1:
             rest += " At least" * (len(slices) >= MOST_FINDINGS)
             rest += f" {more} more {'slice fails' if more == 1 else 'slices fail'}."
+    elif audit.is_doubtful:
+        head = f"Coverage falls short: {covered(overall)}, {against}."
+        rest = "Only a small calibration set would do that by chance. Give its size to be sure."
     elif status(audit) == "unclear":
         head = f"Too few rows to tell: {covered(overall)}, {against}."
         rest = f"The true coverage could be anywhere from {interval(overall)}."

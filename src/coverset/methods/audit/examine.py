@@ -20,6 +20,7 @@ from coverset.methods.audit.slab import worst_slab
 _OVERALL_RISK, _TABLE_RISK, _SEARCH_RISK = 0.01, 0.02, 0.02
 _MOST_SEARCHED_CELLS, _SEARCHED_ROWS = 3_000_000, (10_000, 200_000)
 _FEWEST_PER_STRATUM = 30
+_USUAL_ROWS = 1000  # of calibration
 
 
 @dataclass
@@ -70,20 +71,28 @@ def examine(
     seed: int,
     levels: dict[float, Tally],
     is_assumed: bool,
+    is_size_assumed: bool,
 ) -> Audit:
     """Audit `outcomes` by `columns`, which hold only the rows that have a truth."""
     rows = Rows.of(outcomes)
     n, rng = len(rows.covered), np.random.default_rng(seed)
-    p_value = standard.p_value(int(rows.covered.sum()), n)
+    hits, usual = int(rows.covered.sum()), Standard.of(standard.coverage, _USUAL_ROWS, None)
+    p_value = standard.p_value(hits, n)
     overall = replace(rows.tally("all rows"), fails=p_value <= _OVERALL_RISK)
 
+    # A set's size follows its random draw. Where thresholds are local, a narrow width marks
+    # calibration's own bad luck. Both are shown, but neither is evidence.
+    untested = {"size", "width"} if standard.is_local else {"size"}
     tabled = [column for column in columns if column.role != "feature"]
-    risk = _TABLE_RISK / max(1, sum(column.role != "size" for column in tabled))
-    tables = [_tabulate(_for_table(column, n), rows, standard, risk) for column in tabled]
+    risk = _TABLE_RISK / max(1, sum(column.role not in untested for column in tabled))
+    tables = [
+        _tabulate(_for_table(one, n), rows, standard, 0 if one.role in untested else risk)
+        for one in tabled
+    ]
     suspects = [suspect for _, found in tables for suspect in found]
 
-    # A true class is no feature of a new row, and a set's size follows its random draw.
-    searched = [column for column in columns if column.role not in ("class", "size")]
+    # The true class is no feature of a new row.
+    searched = [column for column in columns if column.role not in {"class", *untested}]
     most = np.clip(_MOST_SEARCHED_CELLS // max(len(searched), 1), *_SEARCHED_ROWS)
     seen = rng.choice(n, min(n // 2, most), replace=False)
     unseen = np.ones(n, dtype=bool)
@@ -112,6 +121,7 @@ def examine(
         guarantee=outcomes.guarantee,
         levels=levels,
         is_assumed=is_assumed,
+        is_doubtful=is_size_assumed and usual.p_value(hits, n) <= _OVERALL_RISK < p_value,
         notes=outcomes.notes,
     )
 
@@ -129,14 +139,14 @@ def _for_table(column: Column, n: int) -> Binned:
 def _tabulate(
     binned: Binned, rows: Rows, standard: Standard, risk: float
 ) -> tuple[Breakdown, list[_Suspect]]:
-    """Coverage in each bin, and the worst of the bins that fail."""
+    """Coverage in each bin, and the worst of the bins that fail at this `risk`, if any."""
     column, is_ordered = binned.column, binned.column.labels is None
     conditions = [binned.condition(code, code + 1) for code in range(binned.bins)]
     tallies = rows.tallies(binned.codes, [condition.label() for condition in conditions])
     n = np.bincount(binned.codes, minlength=binned.bins)
     covered = np.bincount(binned.codes[rows.covered], minlength=binned.bins)
     failing: list[int] = []
-    if column.role != "size":
+    if risk:
         each = risk / np.count_nonzero(n)
         p_values = standard.p_values(covered, n, covered.sum(), n.sum(), each)
         order = np.argsort(-surprise(n - covered, n, 1 - standard.coverage), kind="stable")
@@ -172,7 +182,7 @@ def _confirmed(
     for conditions in slices:
         inside = _inside(conditions, len(unseen))
         p_value = _p_value(inside, unseen, rows, standard)
-        if p_value <= _SEARCH_RISK / len(slices):
+        if p_value <= _SEARCH_RISK / len(slices) / standard.rivals(inside.mean()):
             tally = replace(rows.tally("held-out rows", inside & unseen), fails=True)
             yield _Suspect(conditions, p_value, tally)
 

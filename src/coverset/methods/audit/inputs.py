@@ -29,7 +29,7 @@ from coverset.methods.audit.significance import Standard
 from coverset.parts.guarantees import percent
 from coverset.parts.rules.rule import Groups
 
-ASSUMED_ROWS = 1000
+ASSUMED_ROWS = 200  # few, so that a small calibration set raises no false finding
 LEVEL_NOTE = f"No level was given, so {percent(1 - USUAL_ALPHA)} is assumed. Set it with `alpha`."
 _MOST_GROUPS = 20_000
 
@@ -68,7 +68,9 @@ def measure(
     standard = _standard(outcomes, alpha, n_calibration)
     columns = _columns(outcomes, X, by, time, paired=(result, y))
     is_assumed = alpha is None and outcomes.guarantee is None
-    return examine(outcomes, columns, standard, read_seed(random_state), levels, is_assumed)
+    is_size_assumed = not (n_calibration or (outcomes.guarantee and outcomes.guarantee.n))
+    seed = read_seed(random_state)
+    return examine(outcomes, columns, standard, seed, levels, is_assumed, is_size_assumed)
 
 
 def _standard(outcomes: Outcomes, alpha: float | None, rows: Any) -> Standard:
@@ -92,8 +94,8 @@ def _standard(outcomes: Outcomes, alpha: float | None, rows: Any) -> Standard:
     if not rows:
         rows = ASSUMED_ROWS
         notes.append(
-            f"The calibration size was not given, so {rows:,} rows are assumed in judging what "
-            "chance explains. Set it with `n_calibration`."
+            f"The calibration size was not given, so findings allow for the luck of as few as "
+            f"{rows:,} rows. Set it with `n_calibration`."
         )
     return Standard.of(coverage, rows, guarantee)
 

@@ -120,6 +120,7 @@ class Audit:
     kind: str
     promised: float
     is_assumed: bool
+    is_doubtful: bool
     expected: tuple[float, float]
     overall: Tally
     findings: list[Finding]

@@ -54,13 +54,21 @@ class Standard:
         smallest = {"groups": "smallest_group", "per-class": "smallest_class"}
         return cls(coverage, rows, min(rows, details.get(smallest.get(guarantee.method, ""), 0)))
 
-    def shape(self, share: float) -> tuple[float, float]:
-        """The Beta law of the coverage of a `share` of the population (Vovk 2012).
+    @property
+    def is_local(self) -> bool:
+        """Whether different rows have thresholds, and so calibration luck, of their own."""
+        return self.fewest_rows < self.rows < math.inf
 
-        Where each group has its own threshold, that share rests on at least that share of the rows.
+    def _rows_behind(self, share: float) -> float:
+        """With local thresholds, a share of the rows rests on that share of calibration."""
+        return max(self.fewest_rows, share * self.rows, 1)
+
+    def rivals(self, share: float) -> float:
+        """How many slices of this `share` have calibration luck of their own.
+
+        A search picks the unluckiest, and the confirming rows then share its luck.
         """
-        rows = max(self.fewest_rows, share * self.rows) + 1
-        return rows * self.coverage, rows * (1 - self.coverage)
+        return self.rows / self._rows_behind(share) if self.is_local else 1.0
 
     def expected_range(self, n: int) -> tuple[float, float]:
         """Where the coverage of `n` new rows falls 95% of the time, if the promise holds."""
@@ -75,7 +83,8 @@ class Standard:
         if self.rows == math.inf:
             each = xlogy(counts, self.coverage) + xlogy(n - counts, 1 - self.coverage)
         else:
-            a, b = self.shape(share)
+            rows = self._rows_behind(share) + 1  # coverage is Beta(a, b) (Vovk 2012)
+            a, b = rows * self.coverage, rows * (1 - self.coverage)
             each = betaln(counts + a, n - counts + b) - betaln(a, b)
         return np.asarray(np.exp(_log_choose(n, counts) + each))
 
