@@ -1,6 +1,7 @@
 """Helpers that every family of tests shares."""
 
 import math
+import shlex
 from fractions import Fraction
 
 import numpy as np
@@ -33,3 +34,14 @@ def draw_labels(rng, proba):
     """A column for each row, drawn with that row's probabilities."""
     below = np.cumsum(proba, axis=-1) < rng.random((*proba.shape[:-1], 1))
     return np.minimum(below.sum(axis=-1), proba.shape[-1] - 1)
+
+
+def run_command(line):
+    """Run `coverset` with these arguments in this process, and return its exit status."""
+    from coverset.cli.app import main
+
+    try:
+        main(shlex.split(line))
+    except SystemExit as exit:
+        return exit.code
+    return 0

@@ -13,6 +13,10 @@ from .estimators.scorers import size_scorer as size_scorer
 from .loading import load as load
 from .methods.anytime import CoverageMonitor as CoverageMonitor
 from .methods.anytime import ExchangeabilityMonitor as ExchangeabilityMonitor
+from .methods.anytime import as_anytime as as_anytime
+from .methods.anytime import as_e_values as as_e_values
+from .methods.anytime import conformal_e_values as conformal_e_values
+from .methods.audit import Plan as Plan
 from .methods.audit import plan as plan
 from .methods.cross import CrossIntervalCalibration as CrossIntervalCalibration
 from .methods.cross import CrossSetCalibration as CrossSetCalibration
@@ -30,6 +34,10 @@ from .methods.probabilities import ProbabilityCalibration as ProbabilityCalibrat
 from .methods.probabilities import brier_score as brier_score
 from .methods.probabilities import calibrate_probabilities as calibrate_probabilities
 from .methods.probabilities import calibration_error as calibration_error
+from .methods.risk import AbstentionCalibration as AbstentionCalibration
+from .methods.risk import MultilabelCalibration as MultilabelCalibration
+from .methods.risk import PrecisionCalibration as PrecisionCalibration
+from .methods.risk import RecallCalibration as RecallCalibration
 from .methods.risk import RiskCalibration as RiskCalibration
 from .methods.risk import calibrate_abstention as calibrate_abstention
 from .methods.risk import calibrate_multilabel as calibrate_multilabel
@@ -53,6 +61,8 @@ from .parts.metrics import mean_size as mean_size
 from .parts.metrics import mean_width as mean_width
 from .parts.metrics import singleton_share as singleton_share
 from .parts.results.boxes import Boxes as Boxes
+from .parts.results.decisions import Answers as Answers
+from .parts.results.decisions import Flags as Flags
 from .parts.results.distributions import Distributions as Distributions
 from .parts.results.intervals import Intervals as Intervals
 from .parts.results.probabilities import CalibratedProbabilities as CalibratedProbabilities
@@ -69,6 +79,7 @@ from .parts.scores.ranked import TopK as TopK
 from .parts.scores.sets import LAC as LAC
 from .parts.scores.sets import Margin as Margin
 from .parts.scores.sets import SetScore as SetScore
+from .report import Report as Report
 from .report import audit as audit
 
 __version__: str

@@ -1,7 +1,6 @@
 """Open a saved file."""
 
 import os
-from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +13,7 @@ from coverset.parts.saved import Saveable, read
 _LATE_MODULES = (
     "coverset.parts.rules.tabulated",
     "coverset.parts.rules.conditional",
+    "coverset.methods.anytime.rules",
     "coverset.models.classifier",
     "coverset.estimators.folds",
 )

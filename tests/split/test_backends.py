@@ -30,7 +30,7 @@ def assert_same(found, expected, model):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_sets(convert, score, rule, dtype):
     rng = np.random.default_rng(0)
-    smooth = rng.dirichlet(np.ones(12), 300)
+    smooth = rng.dirichlet(np.ones(20 if dtype is np.float32 else 5), 300)
     proba = np.vstack([smooth, rng.multinomial(8, smooth) / 8]).astype(dtype)
     y, extra = draw_labels(rng, proba), rng.integers(1, 4, 600)
 

@@ -92,3 +92,19 @@ def test_the_delta_rank_agrees_with_the_binomial_tail(n, tenths, hundredths):
 def test_the_delta_rank_is_exact_on_a_tie():
     assert read_level(0.1, 0.81).rank(2) == 2
     assert read_level(0.5, 0.125).rank(3) == 3
+
+
+@pytest.mark.parametrize("shape", ["noise", "sorted", "tied", "periodic", "infinite"])
+def test_selection_among_many_scores_equals_sorting(shape):
+    noise = np.random.default_rng(0).normal(size=100_000)
+    scores = {
+        "noise": noise,
+        "sorted": np.sort(noise),
+        "tied": noise.round(),
+        "periodic": noise + 100 * (np.arange(100_000) % 24 == 0),  # fools a strided sample
+        "infinite": np.where(abs(noise) > 1, noise * np.inf, noise),
+    }[shape]
+    ordered = np.sort(scores)
+    for alpha in (0.00001, 0.001, 0.1, 0.5, 0.99999):
+        rank = math.ceil(100_001 * (1 - Fraction(str(alpha))))
+        assert cs.conformal_quantile(scores, alpha=alpha) == ordered[rank - 1]

@@ -43,7 +43,7 @@ def tied_rows(rng, rows, classes):
 
 
 @pytest.mark.parametrize("score", SETTLED, ids=repr)
-@given(seed=st.integers(0, 10**6), classes=st.integers(2, 18))
+@given(seed=st.integers(0, 10**6), classes=st.integers(2, 26))
 def test_every_kernel_agrees_with_the_definition(score, seed, classes):
     rng = np.random.default_rng(seed)
     proba, u = tied_rows(rng, 4, classes), rng.integers(1, 9, (4, 1)) / 8

@@ -14,9 +14,11 @@ Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
 Result = TypeVar("Result")
 
-_CPU_BLOCK = 2**17  # cells; a block and its temporaries stay in the cache
+_CPU_BLOCK = 2**19  # cells; a block and its temporaries stay in the cache
+_LEAST_BLOCK, _MOST_BLOCK_ROWS = 2**16, 2**14
 _GPU_BLOCK = 2**26  # cells; few kernel launches, yet bounded memory
 _MOST_THREADS = 8
+FEW_COLUMNS = 12
 
 
 def is_foreign(values: object) -> bool:
@@ -68,6 +70,27 @@ def clamp(array: Array, low: float, high: float) -> Array:
     return namespace(array).clip(array, low, high)
 
 
+def count_below(ordered: Floats, values: Floats) -> Ints:
+    """`np.searchsorted(ordered, values)` for values free of NaN, and faster for many.
+
+    A block of values bisects in lockstep, which leaves no branch to mispredict.
+    """
+    if values.size < 2048 or not len(ordered):
+        return np.searchsorted(ordered, values)
+    flat, counts = values.ravel(), np.zeros(values.size, np.intp)
+    for start in range(0, len(flat), 2**14):
+        block, found, span = (
+            flat[start : start + 2**14],
+            counts[start : start + 2**14],
+            len(ordered),
+        )
+        while half := span // 2:
+            found += (ordered[half:].take(found) < block) * half
+            span -= half
+        found += ordered.take(found) < block
+    return counts.reshape(values.shape)
+
+
 def first_true(flags: Array) -> int:
     """The first row of `flags` that holds a true value."""
     return int(np.argwhere(to_numpy(flags))[0, 0])
@@ -81,10 +104,16 @@ def pick(matrix: Array, columns: Array) -> Array:
 
 
 def row_sums(matrix: Array) -> Array:
-    """The sum of each row, as a column."""
+    """The sums along the last axis, which is kept."""
     if isinstance(matrix, np.ndarray):  # `sum` is several times slower on short rows
-        return np.einsum("ij->i", matrix)[:, None]
-    return namespace(matrix).sum(matrix, axis=1, keepdims=True)
+        return np.einsum("...j->...", matrix)[..., None]
+    return namespace(matrix).sum(matrix, axis=-1, keepdims=True)
+
+
+def by_columns(matrix: Array) -> Array:
+    """`matrix`, laid out so that work along short rows becomes work on long columns."""
+    is_narrow = isinstance(matrix, np.ndarray) and matrix.shape[1] <= FEW_COLUMNS
+    return np.asfortranarray(matrix) if is_narrow else matrix
 
 
 def row_counts(flags: Array) -> Array:
@@ -113,7 +142,10 @@ def by_blocks(matrix: Array, work: Callable[[slice], Array]) -> Array:
     """
     rows, columns = matrix.shape
     on_cpu = "cpu" in str(matrix.device).lower()
-    step = max(1, (_CPU_BLOCK if on_cpu else _GPU_BLOCK) // max(columns, 1))
+    step = max(1, _GPU_BLOCK // max(columns, 1))
+    if on_cpu:  # a small share of the matrix, so that all temporaries together are smaller than it
+        cells = min(_CPU_BLOCK, max(rows * columns // 32, _LEAST_BLOCK))
+        step = max(1, min(cells // max(columns, 1), _MOST_BLOCK_ROWS))
     blocks = [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
     first = work(blocks[0])
     if len(blocks) == 1:

@@ -18,7 +18,7 @@ def as_numbers(name: str, values: Any) -> Array:
     if values.dtype in (xp.float64, xp.float32):
         return values
     if xp.isdtype(values.dtype, "complex floating"):
-        raise InputError(name, "holds complex numbers. Pass real ones.")
+        raise InputError(name, "holds complex numbers. Complex data not supported.")
     is_half = xp.isdtype(values.dtype, "real floating") and xp.finfo(values.dtype).bits < 32
     return xp.astype(values, xp.float32 if is_half else xp.float64)
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from coverset.base.arrays import Array, as_float64, like, namespace, pick
+from coverset.base.arrays import Array, as_float64, like, namespace, pick, row_sums
 from coverset.base.errors import InputError
 from coverset.base.labels import require_labelled
 
 SCORE_STREAM, TIE_STREAM = 1, 2
 """Independent draws for one row: for a randomized score, and for breaking ties."""
 
-_MOST_COLUMNS = 16
+_MOST_COLUMNS = 12
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -77,9 +77,11 @@ def probability_keys(proba: Array) -> Array:
     few columns. Values count to single precision: a model's last bits can vary with the batch.
     """
     xp = namespace(proba)
-    top = xp.argmax(proba, axis=1, keepdims=True)
-    stride = -(-proba.shape[1] // _MOST_COLUMNS)
-    sample = xp.concat([pick(proba, top), proba[:, ::stride]], axis=1)
-    bits = xp.astype(as_float64(xp.astype(sample, xp.float32)) * 2.0**62, xp.int64)
+    sample, key = proba, 0
+    if proba.shape[1] > _MOST_COLUMNS:
+        top = xp.argmax(proba, axis=1, keepdims=True)
+        stride = -(-proba.shape[1] // _MOST_COLUMNS)
+        sample, key = xp.concat([pick(proba, top), proba[:, ::stride]], axis=1), top
+    bits = xp.astype(xp.astype(sample, xp.float32) * 2.0**62, xp.int64)
     factors = like(_COLUMN_FACTORS[: sample.shape[1]], bits)
-    return xp.sum((bits ^ (bits >> 32)) * factors, axis=1) + top[:, 0]
+    return (row_sums((bits ^ (bits >> 32)) * factors) + key)[:, 0]

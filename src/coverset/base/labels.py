@@ -39,10 +39,13 @@ def label_key(label: Any) -> Any:
 
 def factorize(name: str, values: Any) -> tuple[list[Any], Ints]:
     """The keys of the distinct labels, and each row's place among them. Missing ones are None."""
-    if hasattr(values, "factorize") and values.dtype.kind not in "iub":  # pandas hashes text in C
+    is_numpy = isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "iub"
+    if hasattr(values, "factorize") and not is_numpy:  # pandas hashes text in C
         codes, distinct = values.factorize(use_na_sentinel=False)
         return [label_key(label) for label in distinct], codes
-    if hasattr(values, "to_physical") and not values.dtype.is_numeric():  # and so does Polars
+    if hasattr(values, "to_physical") and (
+        values.has_nulls() or not values.dtype.is_numeric()
+    ):  # Polars
         distinct = values.drop_nulls().unique().sort()
         codes = (values.rank("dense") - 1).fill_null(len(distinct)).to_numpy().astype(np.intp)
         return [label_key(label) for label in distinct] + [None] * values.has_nulls(), codes

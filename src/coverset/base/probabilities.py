@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from coverset.base.arrays import Array, as_float64, first_true, namespace, row_sums, to_numpy
+from coverset.base.arrays import (
+    Array,
+    as_float64,
+    by_columns,
+    first_true,
+    namespace,
+    row_sums,
+    to_numpy,
+)
 from coverset.base.checks import as_numbers
 from coverset.base.errors import InputError
 
@@ -31,7 +39,7 @@ def probabilities(name: str, matrix: Array, rows: slice, *, logits: bool = False
 
     It takes a block of rows so that the check reads them while the kernel has them in the cache.
     """
-    block = matrix[rows, :]
+    block = by_columns(matrix[rows, :])
     xp = namespace(block)
     if block.shape[0] == 0:
         return block

@@ -13,6 +13,14 @@ from coverset.base.errors import InputError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FLAGS = {"random_state": "seed", "groups": "by", "group_by": "by", "X_target": "shift-to"}
+_SPELLINGS = {
+    "logits=True": "--logits",
+    'per_class="clustered"': "--clustered",
+    "`clip`": "--min and --max",
+    "`classes`": "--classes",
+    "`decay`": "--decay",
+    "`delta`": "--delta",
+}
 
 
 def _plain(text: str, stream: Any) -> str:
@@ -39,7 +47,7 @@ def explain(error: BaseException | str) -> str:
     text = str(error)
     if isinstance(error, InputError) and error.row is None:
         text = f"--{_FLAGS.get(error.argument, error.argument).replace('_', '-')} {error.problem}"
-    for python, option in (("logits=True", "--logits"), ('per_class="clustered"', "--clustered")):
+    for python, option in _SPELLINGS.items():
         text = text.replace(python, option)
     return " ".join(text.split())
 

@@ -196,7 +196,7 @@ class Table:
         try:
             yield
         except InputError as error:
-            if columns.get(error.argument) is None:
+            if columns.get(error.argument) is None or "given to calibrate" in error.problem:
                 raise
             name = columns[error.argument]
             what = "the value" if isinstance(name, str) else "the row"

@@ -1,26 +1,20 @@
-"""What the regressor and the classifier share: the split, the per-row extras, and saving."""
+"""What the regressor and the classifier share: the split, calibration and the per-row extras."""
 
 import math
-import sys
-from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state, get_tags
 
 from coverset.base.arrays import Ints
 from coverset.base.checks import as_weights
-from coverset.base.draws import read_seed
 from coverset.base.errors import InputError
 from coverset.base.rows import column_names, shared_index, take_column, take_rows
-from coverset.estimators.inputs import Inputs
 from coverset.estimators.leak import TrainingRows
+from coverset.estimators.table import TableEstimator
 from coverset.methods.split.calibration import given
 from coverset.parts.guarantees import Guarantee, require_theorem
-from coverset.parts.saved import Saveable
 
 
 class FitOptions(TypedDict, total=False):
@@ -36,12 +30,11 @@ class FitOptions(TypedDict, total=False):
     X_target: Any
 
 
-class ConformalEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
+class ConformalEstimator(TableEstimator):
     """A model and its calibration. A subclass gives `_read_target`, `_train` and `_calibrate`."""
 
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"sample_weight": None, "groups": None}
 
-    estimator: Any
     cv: Any
     minmax: bool
     group_by: Any
@@ -52,8 +45,6 @@ class ConformalEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
     calibration_size: float | None
     effort: str
     n_jobs: int | None
-    verbose: Any
-    random_state: Any
 
     def _read_target(self, y: Any) -> Any:
         raise NotImplementedError
@@ -163,22 +154,10 @@ class ConformalEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
         return "weights"
 
     def _start(self, X: Any, target_names: list[Any] | None) -> None:
-        state = self.random_state
-        is_seed = isinstance(state, Integral)
-        self.seed_ = (
-            read_seed(state) if is_seed else int(check_random_state(state).randint(2**31 - 1))
-        )
-        self.inputs_ = Inputs.of(X)
-        self.target_names_ = target_names
+        super()._start(X, target_names)
         self.trained_on_: Any = None
         self.calibration_: Any = None
         self.ratio_: Any = None
-
-    def _become(self, fitted: Self) -> Self:
-        for name in list(filter(_is_learnt, vars(self))):
-            delattr(self, name)
-        vars(self).update({name: value for name, value in vars(fitted).items() if _is_learnt(name)})
-        return self
 
     def _split(self, n: int) -> tuple[Ints, Ints]:
         """The rows that train and those that calibrate. Stratifying would void the guarantee."""
@@ -234,16 +213,6 @@ class ConformalEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
             shared_index(X=X, **extras)
         return extras
 
-    def _matched(self, X: Any) -> Any:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `calibrate` first.")
-        return self.inputs_.matched(X, type(self).__name__)
-
-    def _progress(self) -> Callable[[int, int, str], None] | None:
-        if callable(self.verbose) or not self.verbose:
-            return self.verbose or None
-        return lambda done, total, what: print(f"[{done}/{total}] {what}", file=sys.stderr)
-
     def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
         """What predictions at this level would promise."""
         if not self.__sklearn_is_fitted__():
@@ -253,49 +222,10 @@ class ConformalEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
             return self.predictor_.guarantee(alpha=alpha)  # type: ignore[no-any-return]
         return self.calibration_.guarantee(alpha=alpha, delta=delta)  # type: ignore[no-any-return]
 
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns seen at fit."""
-        if self.inputs_.width is None:
-            raise AttributeError("n_features_in_")
-        return self.inputs_.width
-
-    @property
-    def feature_names_in_(self) -> Any:
-        """The names of the columns seen at fit."""
-        if self.inputs_.names is None:
-            raise AttributeError("feature_names_in_")
-        return np.array(self.inputs_.names, dtype=object)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "predictor_" in vars(self)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if self.estimator is None:
-            tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        elif hasattr(self.estimator, "__sklearn_tags__"):
-            tags.input_tags = get_tags(self.estimator).input_tags
-        return tags
-
-    def state(self) -> dict[str, Any]:
-        learnt = {name: value for name, value in vars(self).items() if _is_learnt(name)}
-        return dict(self.get_params(deep=False)) | learnt
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        restored = cls(**{name: value for name, value in state.items() if not _is_learnt(name)})
-        vars(restored).update(state)
-        return restored
-
 
 def _target_names(y: Any) -> list[Any] | None:
     name = getattr(y, "name", None)
     return column_names(y) or ([name] if isinstance(name, str) and name else None)
-
-
-def _is_learnt(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
 
 
 def _select(X: Any, source: Any, setting: str) -> Any:

@@ -4,13 +4,30 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
 
 from coverset.base.arrays import Floats, to_numpy
-from coverset.base.checks import as_numbers
+from coverset.base.checks import as_numbers, as_vector
 from coverset.base.errors import InputError, listed
-from coverset.base.labels import as_labels, factorize, label_key, places_in
+from coverset.base.labels import as_labels, factorize, label_key, places_in, require_labelled
 from coverset.base.probabilities import probabilities
 from coverset.models.training import fitted_clone
+
+
+def read_labels(y: Any) -> NDArray[Any]:
+    """Check the labels that a classifier is to learn."""
+    labels = as_labels("y", y)
+    if getattr(y, "ndim", 1) == 2:
+        column_or_1d(y, warn=True)  # scikit-learn's convention for a column
+    require_labelled("y", labels)
+    if labels.dtype == object:  # numbers and booleans from a nullable column
+        plain = np.array(labels.tolist())
+        labels = plain if plain.dtype.kind in "biuf" else labels
+    if labels.dtype.kind == "f":
+        as_vector("y", labels)
+    check_classification_targets(labels)
+    return labels
 
 
 def train_classifier(

@@ -4,16 +4,14 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
 from coverset.base.arrays import Floats, Ints
 from coverset.base.checks import require_choice
-from coverset.base.labels import as_labels, require_labelled
 from coverset.estimators.base import ConformalEstimator, FitOptions, index_of, with_index
 from coverset.estimators.classes import (
     class_probabilities,
     model_classes,
+    read_labels,
     train_classifier,
     with_new_labels,
 )
@@ -168,15 +166,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
         return "class_weights" if self.shift == "label" else "weights"
 
     def _read_target(self, y: Any) -> Any:
-        labels = as_labels("y", y)
-        if getattr(y, "ndim", 1) == 2:
-            column_or_1d(y, warn=True)  # scikit-learn's convention for a column
-        require_labelled("y", labels)
-        if labels.dtype == object:  # numbers and booleans from a nullable column
-            plain = np.array(labels.tolist())
-            labels = plain if plain.dtype.kind in "biuf" else labels
-        check_classification_targets(labels)
-        return labels
+        return read_labels(y)
 
     def _train(self, X: Any, y: Any, every_y: Any, **settings: Any) -> Any:
         self.classes_ = np.unique(every_y)

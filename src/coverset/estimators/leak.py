@@ -43,6 +43,8 @@ class TrainingRows(Saveable):
         # Repeats come in pairs at least, so there are half as many independent trials.
         unique, repeats = int((counts == 1).sum()), int(counts[counts > 1].sum())
         rate = special.betaincinv(repeats / 2 + 1, unique / 2, 0.999) if unique else 1.0
+        # Where most rows repeat, a few unseen kinds decide the rate, so leave a margin.
+        rate = min(1.0, rate + 0.05 * repeats / len(training))
         return cls(hashes, float(rate), [int(given[training].sum()), int(given.sum())])
 
     def refuse_leak(self, X: Any, y: Any) -> None:

@@ -4,9 +4,10 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils.validation import column_or_1d
 
 from coverset.base.arrays import Ints, to_numpy
-from coverset.base.checks import as_matrix, as_vector
+from coverset.base.checks import as_matrix, as_numbers, as_vector
 from coverset.base.errors import InputError
 from coverset.estimators.base import ConformalEstimator, FitOptions, index_of, with_index
 from coverset.estimators.outputs import SeveralOutputs
@@ -170,7 +171,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         return self.predictor_.model
 
     def _read_target(self, y: Any) -> Any:
-        shape = np.shape(y) if not hasattr(y, "shape") else y.shape
+        shape = as_numbers("y", y).shape
+        if shape[1:] == (1,) and self.cv is not None:
+            column_or_1d(y, warn=True)  # scikit-learn's convention where one output is all there is
         if len(shape) == 2 and shape[1] > 1:
             if settings := given(
                 cv=self.cv, condition_on=self.condition_on, clip=self.clip, side=self.side != "both"

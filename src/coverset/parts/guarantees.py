@@ -136,7 +136,8 @@ PROMISES: dict[str, Promise] = {
     ),
     "online": Promise(
         _LONG_RUN,
-        "The share of truths covered tends to {coverage} over time; no single step has a promise",
+        "The share of truths covered tends to {coverage} or more over time; no single step has a "
+        "promise",
         "the scores are bounded and the truths arrive",
         "Gibbs and Candes 2021; Angelopoulos, Candes and Tibshirani 2023",
     ),

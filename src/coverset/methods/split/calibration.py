@@ -11,8 +11,9 @@ import numpy as np
 
 from coverset.base.arrays import to_numpy
 from coverset.base.checks import as_vector, require_rows
-from coverset.base.errors import InputError, warn
+from coverset.base.errors import InputError, listed, warn
 from coverset.base.ranks import Level, each_level, is_several, read_level
+from coverset.base.rows import column_names
 from coverset.parts.guarantees import Guarantee, require_theorem
 from coverset.parts.rules.marginal import Marginal
 from coverset.parts.rules.rule import NO_EXTRAS, Extras, Groups, Rule
@@ -20,6 +21,7 @@ from coverset.parts.saved import Saveable
 
 Result = TypeVar("Result")
 _MOST_REMEMBERED = 256
+_PLAIN = (float, type(None))
 
 
 def conformal_quantile(scores: Any, *, alpha: Any = 0.1, delta: float | None = None) -> Any:
@@ -71,6 +73,8 @@ class Calibration(Saveable):
         One rule, or one for each tail of an equal-tailed interval.
     options : list of str
         The options that calibration was given. The per-row ones are needed again to predict.
+    feature_names : list or None
+        The columns of `features`, if that was a frame, so that later frames are matched by name.
     method : str or None
         A weaker guarantee than the rule's own, where the caller knows that one applies.
     columns : dict
@@ -81,6 +85,7 @@ class Calibration(Saveable):
 
     rules: list[Rule]
     options: list[str] = field(default_factory=list)
+    feature_names: list[Any] | None = None
     method: str | None = None
     columns: dict[str, Any] = field(default_factory=dict)
     ratio: Any = None
@@ -138,6 +143,17 @@ class Calibration(Saveable):
                     name, "was not given to calibrate. Give it at both steps or neither."
                 )
 
+    def matched(self, features: Any) -> Any:
+        """A frame of features with its columns in calibration's order."""
+        names, known = column_names(features), self.feature_names
+        if names is None or known is None or names == known:
+            return features
+        if set(names) != set(known):
+            raise InputError(
+                "features", f"has the columns {listed(names)}, but calibration had {listed(known)}."
+            )
+        return features[known]
+
     @cached_property
     def _remembered(self) -> dict[Any, tuple[list[Any], Guarantee]]:
         """Thresholds that serve every row, so that a lone row costs no selection."""
@@ -152,17 +168,13 @@ class Calibration(Saveable):
     ) -> Result | dict[float, Result]:
         """`answer` for the thresholds (one for each rule) and the guarantee of each level."""
         key = (alpha, delta, self.method)
-        is_plain = (
-            extras is NO_EXTRAS and type(alpha) is float and type(delta) in (float, type(None))
-        )
+        is_plain = extras is NO_EXTRAS and type(alpha) is float and type(delta) in _PLAIN
         if is_plain and key in self._remembered:
             return answer(*self._remembered[key])
         solved: Any = each_level(alpha, delta, lambda level: self._solve(level, extras))
         if not is_several(alpha):
-            is_finite = (
-                all(np.all(threshold < math.inf) for threshold in solved[0]) if is_plain else False
-            )
-            if is_finite and len(self._remembered) < _MOST_REMEMBERED:
+            has_room = is_plain and len(self._remembered) < _MOST_REMEMBERED
+            if has_room and not any(map(_count_infinite, solved[0])):  # those must warn again
                 self._remembered[key] = solved
             return answer(*solved)
         if extras.features is not None:
@@ -174,16 +186,21 @@ class Calibration(Saveable):
         share = level.per_tail(len(self.rules))
         thresholds = [rule.threshold(share, extras) for rule in self.rules]
         for rule, threshold in zip(self.rules, thresholds, strict=True):
-            if np.max(threshold, initial=0.0) == math.inf:
+            if count := _count_infinite(threshold):
                 rows = ""
                 if np.ndim(threshold) == 1:
-                    rows = f" for {np.isposinf(threshold).sum():,} of {np.size(threshold):,} rows"
+                    rows = f" for {count:,} of {np.size(threshold):,} rows"
                 warn(
                     f"At alpha={guarantee.alpha:g}, {self.unbounded}{rows}, because "
                     f"{rule.shortfall(share, extras)}"
                 )
                 break
         return thresholds, guarantee
+
+
+def _count_infinite(threshold: Any) -> int:
+    is_infinite = threshold == math.inf
+    return int(is_infinite if isinstance(threshold, float) else np.count_nonzero(is_infinite))
 
 
 def _nest(solved: dict[float, tuple[list[Any], Guarantee]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from coverset.base.arrays import Array, like, namespace, to_numpy
 from coverset.base.checks import as_vector, require, require_rows
 from coverset.base.errors import InputError
-from coverset.base.rows import shared_index
+from coverset.base.rows import column_names, shared_index
 from coverset.methods.split.calibration import Calibration, given
 from coverset.parts.guarantees import Guarantee, require_theorem
 from coverset.parts.results.intervals import Intervals, tidy_bounds
@@ -71,7 +71,7 @@ def calibrate_intervals(
     band = {"pred": pred, "scale": scale, "lower": lower, "upper": upper}
     shared_index(y=y, **band, groups=groups, weights=weights, features=features)
     forecast = read_forecast(**band)
-    return calibrate_forecast(
+    calibration = calibrate_forecast(
         y,
         forecast,
         choose_score(forecast, side, score),
@@ -80,6 +80,8 @@ def calibrate_intervals(
         decay=decay,
         inputs=given(scale=scale, lower=lower, upper=upper),
     )
+    calibration.feature_names = column_names(features)
+    return calibration
 
 
 def calibrate_forecast(
@@ -190,7 +192,7 @@ class IntervalCalibration(Calibration):
         self.require_same_inputs(**inputs)
         index = shared_index(pred=pred, **inputs)
         forecast = read_forecast(pred, scale, lower, upper)
-        extras = read_extras(groups, weights, features)
+        extras = read_extras(groups, weights, self.matched(features))
         return self.predict_forecast(forecast, extras, alpha, delta, index)
 
     def predict_forecast(

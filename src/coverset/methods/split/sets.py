@@ -11,7 +11,7 @@ from coverset.base.checks import as_weights, require_choice, require_rows
 from coverset.base.draws import TIE_STREAM, read_seed
 from coverset.base.errors import InputError, listed
 from coverset.base.labels import class_columns, label_key, places_in
-from coverset.base.rows import shared_index
+from coverset.base.rows import column_names, shared_index
 from coverset.methods.split.calibration import Calibration, given
 from coverset.methods.split.tuning import settle
 from coverset.parts.guarantees import Guarantee, require_theorem
@@ -110,6 +110,7 @@ def calibrate_sets(
         seed=seed,
         rules=[rule],
         options=options,
+        feature_names=column_names(features),
     )
 
 
@@ -200,7 +201,9 @@ class SetCalibration(Calibration):
             mask = table.members(self.score, thresholds[0])
             return Sets(mask, self.classes, guarantee, index)
 
-        found = self.at_levels(alpha, delta, read_extras(groups, weights, features), sets)
+        found = self.at_levels(
+            alpha, delta, read_extras(groups, weights, self.matched(features)), sets
+        )
         if nonempty:
             fill_empty(found, table.matrix)
         return found

@@ -120,11 +120,7 @@ class Distributions(Result):
     def _as_extreme(self, tail: int, y: Floats) -> Floats:
         """The conformal p-value of `y` in one tail."""
         scores = self.tails[tail].score(y, self.forecast)
-        # Searches for scores in order take the same turns, which more than pays for the sort.
-        order, values = np.argsort(scores), np.empty(len(scores))
-        extras = self.extras.take(order)
-        values[order] = self.rules[tail].p_values(scores[order, None], 1.0, extras)[:, 0]
-        return values
+        return self.rules[tail].p_values(scores[:, None], 1.0, self.extras)[:, 0]
 
     @cached_property
     def _own_share(self) -> Floats:

@@ -97,5 +97,5 @@ def rows_needed(level: Level) -> str:
 
 def require_scores(scores: Any) -> None:
     """Refuse what a plug-in score or a damaged file could hand to a rule."""
-    if scores.ndim != 1 or scores.dtype != np.float64 or np.isnan(scores.min(initial=0.0)):
+    if scores.ndim != 1 or scores.dtype != np.float64 or np.count_nonzero(np.isnan(scores)):
         raise ValueError("A score must give one number for each row, and never NaN.")

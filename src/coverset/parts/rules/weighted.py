@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverset.base.arrays import Floats, Ints
+from coverset.base.arrays import Floats, Ints, count_below
 from coverset.base.ranks import Level
 from coverset.parts.rules.rule import NO_EXTRAS, Extras, Rule, require_scores
 
@@ -54,7 +54,7 @@ class Weighted(Rule):
             return math.inf
         with np.errstate(over="ignore"):
             needed = level.weight_needed(below[-1] + self.new_weights(extras) / self.unit)
-        threshold: Floats = scores[np.searchsorted(below[1:], needed)]
+        threshold: Floats = scores[count_below(below[1:], np.asarray(needed))]
         return threshold if threshold.ndim else float(threshold)
 
     def p_values(self, scores: Floats, u: Any, extras: Extras = NO_EXTRAS) -> Floats:

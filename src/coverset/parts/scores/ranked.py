@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from coverset.base.arrays import Array, as_float64, clamp, namespace, pick, row_counts
+from coverset.base.arrays import (
+    FEW_COLUMNS,
+    Array,
+    as_float64,
+    clamp,
+    namespace,
+    pick,
+    row_counts,
+    row_sums,
+)
 from coverset.base.errors import InputError
 from coverset.parts.scores.sets import SetScore
 from coverset.parts.scores.standing import (
@@ -35,7 +44,8 @@ class RankedScore(SetScore):
         return self.formula(standing_of(proba, pick(proba, columns)), top_of(proba), u)
 
     def members(self, proba: Array, threshold: Array, u: Any) -> Array:
-        if not isinstance(threshold, float) and threshold.shape[1] > 1:  # one for each class
+        is_per_class = not isinstance(threshold, float) and threshold.shape[1] > 1
+        if is_per_class or proba.shape[1] <= FEW_COLUMNS:
             return super().members(proba, threshold, u)
         # The set is every label above some probability, so sorting values is enough: no argsort.
         xp = namespace(proba)
@@ -67,7 +77,7 @@ class RankedScore(SetScore):
             inside = self.formula(standing_untied(places, above, cells), top, u) <= threshold
             return xp.astype(row_counts(xp.broadcast_to(inside, cells.shape)), xp.int64)
 
-        totals = xp.sum(xp.reshape(mass[:, labels - runs * width :], (rows, runs, width)), axis=2)
+        totals = row_sums(xp.reshape(mass[:, labels - runs * width :], (rows, runs, width)))[..., 0]
         above_run = xp.cumulative_sum(xp.flip(totals, axis=1), axis=1, include_initial=True)
         starts = xp.arange(0, labels, width, device=mass.device)
         firsts = xp.take(mass, labels - 1 - starts, axis=1)

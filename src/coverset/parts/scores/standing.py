@@ -7,7 +7,15 @@ device, so calibration, which does not sort, agrees to the last bit with predict
 
 from typing import NamedTuple
 
-from coverset.base.arrays import Array, as_float64, namespace, row_counts, row_sums, unsort
+from coverset.base.arrays import (
+    FEW_COLUMNS,
+    Array,
+    as_float64,
+    namespace,
+    row_counts,
+    row_sums,
+    unsort,
+)
 
 
 class Standing(NamedTuple):
@@ -22,8 +30,7 @@ class Standing(NamedTuple):
 def on_grid(proba: Array) -> Array:
     """A float64 copy of `proba`, rounded to multiples of 2**-52."""
     xp = namespace(proba)
-    mass = xp.astype(proba, xp.float64)
-    mass += 1.0
+    mass = proba + xp.ones((1, 1), dtype=xp.float64, device=proba.device)
     mass -= 1.0
     return mass
 
@@ -48,6 +55,16 @@ def standing_untied(places: Array, mass_above: Array, mass: Array) -> Standing:
 def standing_of_all(proba: Array) -> Standing:
     """The standing of every cell."""
     xp = namespace(proba)
+    if proba.shape[1] <= FEW_COLUMNS:  # comparing every pair is quicker than sorting
+        mass, parts = on_grid(proba), [0.0, 0.0, 0.0, 0.0]
+        for k in range(proba.shape[1]):
+            other = proba[:, k : k + 1]
+            for place, flags in enumerate((other > proba, other >= proba)):
+                counted = xp.astype(flags, xp.float64)
+                parts[place] += counted
+                counted *= mass[:, k : k + 1]
+                parts[place + 2] += counted
+        return Standing(*parts)
     order = xp.argsort(-proba, axis=1, stable=False)
     descending = xp.take_along_axis(proba, order, axis=1)
     mass = on_grid(descending)
