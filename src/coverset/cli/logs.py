@@ -11,14 +11,13 @@ from coverset.base.errors import listed
 from coverset.cli.audited import Audited
 from coverset.cli.cells import is_blank
 from coverset.cli.tables import Table
-from coverset.methods.audit.inputs import ASSUMED_ALPHA
 
 _DIGITS = 13  # a spreadsheet keeps 15, so a log that it saved again holds the same rows
 
 
 def read_log(log: Table, columns: dict[str, Any], alpha: float | None) -> tuple[Floats, Ints, float]:
     """Each row's value, the rows that have one (oldest first), and the level that they promise."""
-    level = ASSUMED_ALPHA if alpha is None else alpha
+    level = 0.1 if alpha is None else alpha
     if "watch" in columns:
         values = log.numbers(columns["watch"], blank_ok=True)
     else:

@@ -12,7 +12,7 @@ from operator import mul
 from typing import Any
 
 from coverset.base.ranks import Level
-from coverset.methods.online.blend import BlendedMean
+from coverset.methods.online.blend import STEADY, BlendedMean
 from coverset.parts.saved import Saveable
 
 OUTLIER = 10.0
@@ -58,8 +58,9 @@ class RollingWindow(Saveable):
 
     def quantile(self, level: Fraction) -> float:
         """The window's threshold: infinite at a level of 0 or less, and empty at 1 or more."""
-        rank = Level(level).rank(len(self._sorted))
-        if rank > len(self._sorted):
+        count = len(self._sorted)
+        rank = Level(level).rank(count)
+        if rank > count:
             return math.inf
         return self._sorted[rank - 1] if rank > 0 else -math.inf
 
@@ -172,6 +173,7 @@ class PID(RollingWindow):
 
 
 _GAIN = 0.03  # each miss too many lowers the level by this share, whatever alpha is
+_LAG_SPAN = 100
 
 
 @dataclass(eq=False, repr=False)
@@ -184,33 +186,47 @@ class Steered(RollingWindow):
     for ever, and that must not be spent on empty sets.
     """
 
-    pressure: float = 0.0
+    owed: float = 0.0
     highest: float = -math.inf
+    seen: int = 0
+    lag: float = 1.0
+
+    @property
+    def pace(self) -> float:
+        """How fast to learn. Feedback that is d steps late is only safe at 1 / sqrt(d) the rate."""
+        return 1 / math.sqrt(self.lag)
+
+    @property
+    def _pressure(self) -> float:
+        return _GAIN * self.pace * self.owed
 
     def working_level(self) -> Fraction:
-        return self.alpha * Fraction(math.exp(-self.pressure))
+        return self.alpha * Fraction(math.exp(-self._pressure))
 
     def issue(self) -> tuple[float, Any]:
-        return self._finite(self.quantile(self.working_level()), 1.0), None
+        return self._threshold(1.0), self.seen
 
-    def _finite(self, quantile: float, unit: float) -> float:
+    def _threshold(self, unit: float) -> float:
+        quantile = self.quantile(self.working_level())
         if quantile < math.inf:
             # After a jump, an old ratio times the new unit would count that jump twice.
             return min(quantile * unit, self.highest + abs(self.highest))
         if not self.is_warm:
             return math.inf
-        past_window = max(self.pressure - math.log(self._rate * (len(self.scores) + 1)), 0.0)
+        past_window = max(self._pressure - math.log(self._rate * (len(self.scores) + 1)), 0.0)
         return self.highest + abs(self.highest) * past_window
 
     def observe(self, score: float, note: Any, missed: bool | None) -> None:
-        self._steer(score, missed)
+        self._steer(score, note, missed)
         super().observe(score, note, missed)
 
-    def _steer(self, score: float, missed: bool | None) -> None:
-        self.highest = max(self.highest, score)
+    def _steer(self, score: float, seen_then: int, missed: bool | None) -> None:
+        self.highest, self.seen = max(self.highest, score), self.seen + 1
+        self.lag += (self.seen - seen_then - self.lag) / min(self.seen, _LAG_SPAN)
         if missed is not None:
-            least = math.log(2 * self._rate / (1 + self._rate))  # the level stays below 1
-            self.pressure = max(self.pressure + _GAIN * (missed - self._rate), least)
+            self.owed += missed - self._rate
+        halfway_to_one = math.log((1 + self._rate) / (2 * self._rate))
+        self.owed = max(self.owed, -halfway_to_one / (_GAIN * self.pace))
 
 
 _LEAST_UNIT = 0.01  # of the slowest average: a run of zeros must not shrink the unit to nothing
@@ -222,23 +238,20 @@ class Rescaled(Steered):
 
     sizes: BlendedMean = field(default_factory=BlendedMean)
 
-    def unit(self) -> float:
-        """The forecast of the next score's size."""
-        slowest = self.sizes.slowest
-        return max(self.sizes.forecast(slowest), _LEAST_UNIT * slowest)
-
     def issue(self) -> tuple[float, Any]:
-        unit = self.unit()
-        return self._finite(self.quantile(self.working_level()), unit), [unit, self.sizes.means]
+        unit = max(self.sizes.forecast(STEADY), _LEAST_UNIT * self.sizes.slowest)
+        return self._threshold(unit), [self.seen, unit, self.sizes.means]
 
     def observe(self, score: float, note: Any, missed: bool | None) -> None:
-        (unit, means), size = note, abs(score)
+        (seen_then, unit, means), size = note, abs(score)
+        self._steer(score, seen_then, missed)
         if unit > 0:
             # The gradient of the Laplace log-likelihood, which has no unit. Zero is no size.
             slope = min(size / unit, OUTLIER) - 1
             gains = [slope * (min(mean / unit, OUTLIER) - 1) for mean in means[:-1]]
-            self.sizes.credit([*gains, 0.0])
+            self.sizes.credit([*gains, -math.inf], self.pace)
             size = min(size, OUTLIER * max(unit, *self.sizes.means))
         self.sizes.add(size)
-        self._steer(score, missed)
-        RollingWindow.observe(self, score and score / (unit or self.sizes.slowest), None, missed)
+        # Before any size is known, or after only zeros, a score is its own unit.
+        ratio = score / (unit or max(self.sizes.means) or 1.0)
+        RollingWindow.observe(self, ratio, None, missed)

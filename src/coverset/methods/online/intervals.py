@@ -9,7 +9,7 @@ from coverset.base.arrays import Floats, as_float64, to_numpy
 from coverset.base.checks import as_numbers, as_vector, flattened, require_choice
 from coverset.base.errors import InputError
 from coverset.base.rows import shared_index
-from coverset.methods.online.blend import BlendedMean
+from coverset.methods.online.blend import UNBIASED, BlendedMean
 from coverset.methods.online.controllers import Rescaled
 from coverset.methods.online.stream import (
     Stream,
@@ -223,8 +223,8 @@ class OnlineIntervals(Stream):
             raise InputError(name, "must be given at every step of a stream, or at none.")
 
     def _result(self, bounds: list[Any], point: Floats, index: Any) -> Intervals:
-        lower, upper = (np.array([pair[end] for pair in bounds], dtype=float) for end in (0, 1))
-        return Intervals(lower, upper, self.guarantee, point, index)
+        ends = np.array(bounds, dtype=float, order="F").reshape(-1, 2)
+        return Intervals(ends[:, 0], ends[:, 1], self.guarantee, point, index)
 
     def _new_track(self) -> Track:
         # A band has its own idea of where the middle is, which a mean error would only blur.
@@ -236,7 +236,7 @@ class OnlineIntervals(Stream):
         pred, scale, *band = row
         shift, means = 0.0, None
         if track.bias is not None:
-            shift, means = track.bias.forecast(0.0), track.bias.means
+            shift, means = track.bias.forecast(UNBIASED), track.bias.means
         forecast = Forecast(pred + shift * (scale or 1.0), scale, *band)
         lower, upper = self.clip or (-math.inf, math.inf)
         tails = []
@@ -256,7 +256,7 @@ class OnlineIntervals(Stream):
             self.score.tails(), track.controllers, tails, strict=True
         ):
             missed = not low <= truth <= high
-            is_covered &= not missed
+            is_covered = is_covered and not missed
             score = float(tail.score(truth, forecast))
             controller.observe(score, note, missed if steer and was_warm else None)
         if track.bias is not None:
@@ -285,6 +285,6 @@ def _learn_bias(track: Track, error: float, shift: float, means: list[float]) ->
     assert isinstance(controller, Rescaled)
     if unit := max(controller.sizes.means):
         slope = max(-_BIAS_PULL, min(error / unit, _BIAS_PULL))
-        track.bias.credit([slope * (mean - shift) / unit for mean in means])
+        track.bias.credit([slope * (mean - shift) / unit for mean in means], controller.pace)
         error = max(-_BIAS_REACH * unit, min(error, _BIAS_REACH * unit))
     track.bias.add(shift + error)

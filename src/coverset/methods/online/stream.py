@@ -252,6 +252,8 @@ def read_count(name: str, value: Any, row: int | None = None) -> int:
 
 def read_keys(name: str, values: Any, rows: int) -> list[Any]:
     """A plain label for each row. One label may stand for them all."""
+    if type(values) in (int, str):
+        return [values] * rows
     if _is_lone(values):
         keys = [label_key(values)] * rows
     else:
@@ -264,7 +266,7 @@ def read_keys(name: str, values: Any, rows: int) -> list[Any]:
 
 
 def _is_lone(values: Any) -> bool:
-    return values is None or isinstance(values, int | float | str) or np.ndim(values) == 0
+    return values is None or type(values) in (int, str) or np.ndim(values) == 0
 
 
 def read_series(series: Any, rows: int) -> list[Any]:
