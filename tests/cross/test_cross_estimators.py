@@ -244,6 +244,23 @@ def test_sets_equal_refitting_when_a_fold_lacks_a_class(cv):
     np.testing.assert_array_equal(model.predict_set(NEW, alpha=0.2).mask, expected)
 
 
+class GaplessNB(GaussianNB):
+    """Like XGBoost, it refuses labels that skip a number."""
+
+    def fit(self, table, labels):
+        if len(set(labels)) <= max(labels):
+            raise ValueError("A label is missing.")
+        return super().fit(table, labels)
+
+
+def test_a_fold_may_skip_a_numbered_class():
+    codes = np.unique(LABELS, return_inverse=True)[1]
+    strict, plain = (
+        cs.ConformalClassifier(m, cv=3).fit(X, codes) for m in (GaplessNB(), GaussianNB())
+    )
+    np.testing.assert_array_equal(strict.predict_proba(NEW), plain.predict_proba(NEW))
+
+
 def test_a_fold_may_train_on_one_class():
     model = cs.ConformalClassifier(LogisticRegression(), cv=3).fit(X, LABELS == "rare")
     assert model.predict_set(NEW, alpha=0.2).mask.shape == (6, 2)

@@ -302,6 +302,10 @@ ENCODED = make_column_transformer((OneHotEncoder(), ["t"]), (StandardScaler(), [
             make_pipeline(ENCODED, Ridge()),
             lambda t: with_text(pd.DataFrame)(t).astype({"t": "category"}),
         ),
+        (
+            make_pipeline(ENCODED, Ridge()),
+            lambda t: with_text(pd.DataFrame)(t).replace("b", np.nan),
+        ),
         (make_pipeline(ENCODED, Ridge()), with_text(pl.DataFrame)),
     ],
 )
@@ -328,7 +332,6 @@ def test_the_classifier_keeps_the_index_its_own_rows_and_its_file(tmp_path):
     assert list(before.index) == list("wxyz")
 
 
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @parametrize_with_checks([cs.FullConformalRegressor(), cs.FullConformalClassifier()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.dummy import DummyClassifier
 from sklearn.utils.parallel import Parallel, delayed
 
 from coverset.base.arrays import Floats, Ints
@@ -16,12 +15,13 @@ from coverset.base.errors import InputError
 from coverset.base.labels import rows_by_code
 from coverset.base.rows import take_rows
 from coverset.estimators.bagging import OutOfBag
-from coverset.estimators.classes import class_probabilities, train_classifier
+from coverset.estimators.classes import class_probabilities
 from coverset.estimators.fold_models import (
     FoldClassifiers,
     FoldForecasters,
     LeaveOneOutLines,
     announce_fits,
+    train_on_fold,
 )
 from coverset.estimators.recognise import ridge_penalty
 from coverset.estimators.splitting import draw_folds
@@ -199,12 +199,9 @@ def fit_folded_classification(
         return FoldedClassification(bag, _bagged(calibration, bag))
 
     def train(X: Any, y: Any, weights: Any, held_X: Any, _: Any) -> tuple[Any, Any]:
-        if (y == y[0]).all():  # most classifiers refuse to learn one class
-            model = DummyClassifier().fit(X, y)
-        else:
-            model = train_classifier(
-                estimator, X, y, sample_weight=weights, effort=effort, seed=seed
-            )
+        model = train_on_fold(
+            estimator, X, y, classes, sample_weight=weights, effort=effort, seed=seed
+        )
         return model, class_probabilities(model, held_X, classes)
 
     fold_of_row, scheme = draw_folds(cv, X, y, groups, seed)

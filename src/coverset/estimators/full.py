@@ -13,10 +13,10 @@ from coverset.base.checks import as_vector, require_rows
 from coverset.base.errors import InputError
 from coverset.base.ranks import read_level
 from coverset.base.rows import shared_index
-from coverset.estimators.base import ConformalEstimator, index_of
-from coverset.estimators.classes import class_probabilities
-from coverset.estimators.classifier import ConformalClassifier
+from coverset.estimators.base import index_of
+from coverset.estimators.classes import class_probabilities, read_labels
 from coverset.estimators.full_predictors import FullClassification, FullRegression
+from coverset.estimators.table import TableEstimator
 from coverset.methods.cross.sets import untuned
 from coverset.methods.split.calibration import given
 from coverset.methods.split.intervals import read_clip
@@ -25,7 +25,7 @@ from coverset.parts.guarantees import Guarantee, require_theorem
 from coverset.parts.scores.names import choose_set_score
 
 
-class FullEstimator(ConformalEstimator):
+class FullEstimator(TableEstimator):
     """What the two share. A subclass gives `_default` and `_predictor`."""
 
     n_jobs: int | None
@@ -226,10 +226,7 @@ class FullConformalClassifier(ClassifierMixin, FullEstimator):  # type: ignore[m
         return LogisticRegression(max_iter=1000)
 
     def _predictor(self, model: Any, X: Any, y: Any) -> FullClassification:
-        score, y = (
-            untuned(choose_set_score(self.nonconformity, "nonconformity")),
-            ConformalClassifier()._read_target(y),
-        )
+        score, y = untuned(choose_set_score(self.nonconformity, "nonconformity")), read_labels(y)
         self.classes_ = np.unique(y)
         return FullClassification.train(
             model, X, y, decay=self.decay, score=score, shortcut=self.shortcut, seed=self.seed_

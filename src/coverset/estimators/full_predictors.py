@@ -100,7 +100,8 @@ class FullRegression(Refits):
 
         def search(table: Any) -> Floats:
             def residuals_with(truth: float) -> Floats:
-                return np.append(self.y, truth) - predictions(self.refit(table, truth), table)
+                fitted = predictions(self.refit(table, truth), table)
+                return np.asarray(np.append(self.y, truth) - fitted)
 
             start = predictions(self.model, take_rows(table, np.array([len(self.y)])))[0]
             return searched_bounds(residuals_with, start, self.y, self.jury, needed, self.side)

@@ -68,7 +68,8 @@ def _plain(column: Any) -> Any:
     cells = column.to_numpy()
     if cells.dtype != object:
         return cells
-    return [None if is_missing(cell) else cell for cell in cells]
+    # An encoder can tell NaN from None, so only the missing values that a file cannot hold change.
+    return [cell if isinstance(cell, float) or not is_missing(cell) else None for cell in cells]
 
 
 def _stacked(X: Any, new: Any) -> Any:
