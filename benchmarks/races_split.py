@@ -1,4 +1,4 @@
-"""Split conformal beside crepes and MAPIE. Models only hand back their input, so they cost nothing."""
+"""Split conformal beside crepes and MAPIE. The models hand back their input, at no cost."""
 
 import crepes
 import numpy as np

@@ -18,7 +18,7 @@ _CPU_BLOCK = 2**19  # cells; a block and its temporaries stay in the cache
 _LEAST_BLOCK, _MOST_BLOCK_ROWS = 2**16, 2**14
 _GPU_BLOCK = 2**26  # cells; few kernel launches, yet bounded memory
 _MOST_THREADS = 8
-FEW_COLUMNS = 12
+_FEW_COLUMNS = 12
 
 
 def is_foreign(values: object) -> bool:
@@ -110,19 +110,43 @@ def row_sums(matrix: Array) -> Array:
     return namespace(matrix).sum(matrix, axis=-1, keepdims=True)
 
 
+def is_narrow(matrix: Array) -> bool:
+    """Whether `matrix` is NumPy's, with rows so short that a loop over its columns is quickest."""
+    return isinstance(matrix, np.ndarray) and matrix.shape[1] <= _FEW_COLUMNS
+
+
 def by_columns(matrix: Array) -> Array:
     """`matrix`, laid out so that work along short rows becomes work on long columns."""
-    is_narrow = isinstance(matrix, np.ndarray) and matrix.shape[1] <= FEW_COLUMNS
-    return np.asfortranarray(matrix) if is_narrow else matrix
+    return np.asfortranarray(matrix) if is_narrow(matrix) else matrix
 
 
 def row_counts(flags: Array) -> Array:
     """How many cells of each row are true, as a column of floats."""
     xp = namespace(flags)
-    if xp is np:  # narrow integers add many cells an instruction
+    # Narrow integers add many cells an instruction.
+    if xp is np:
         narrow = np.min_scalar_type(flags.shape[1])
-        return flags.view(np.uint8).sum(axis=1, keepdims=True, dtype=narrow).astype(np.float64)
+        return as_float64(flags.view(np.uint8).sum(axis=1, keepdims=True, dtype=narrow))
+    if hasattr(flags, "detach"):  # PyTorch
+        narrow = xp.int16 if flags.shape[1] < 2**15 else xp.int32
+        return as_float64(flags.sum(1, keepdim=True, dtype=narrow))
     return as_float64(xp.count_nonzero(flags, axis=1, keepdims=True))
+
+
+def sums_before(matrix: Array) -> Array:
+    """For each cell of short rows, the sum of the cells to its left; then the row's total."""
+    xp, width = namespace(matrix), matrix.shape[1]
+    if xp is np:
+        return np.cumulative_sum(matrix, axis=1, include_initial=True)
+    # A GPU multiplies by a triangle of ones far faster than it scans.
+    return matrix @ xp.triu(
+        xp.ones((width, width + 1), dtype=matrix.dtype, device=matrix.device), k=1
+    )
+
+
+def masked(matrix: Array, keep: Array) -> Array:
+    """`matrix` with zeros where `keep` is false."""
+    return matrix * keep if hasattr(matrix, "sum") else namespace(matrix).where(keep, matrix, 0.0)
 
 
 def unsort(values: Array, order: Array) -> Array:

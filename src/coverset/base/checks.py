@@ -25,7 +25,7 @@ def as_numbers(name: str, values: Any) -> Array:
 
 def _numpy_numbers(name: str, values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.where(values.mask, np.nan, values.data)
     try:
         array = np.asarray(values)
     except ValueError:

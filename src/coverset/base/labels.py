@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,22 @@ def label_key(label: Any) -> Any:
     if is_missing(label):
         return None
     if isinstance(label, datetime.date | np.datetime64):
-        zone = getattr(label, "tzinfo", None)
-        moment = label.astimezone(datetime.UTC).replace(tzinfo=None) if zone else label  # type: ignore[union-attr]
-        return str(np.datetime_as_string(np.datetime64(moment, "us"), unit="auto"))
+        return _moment_key(label)
     label = label.item() if isinstance(label, np.generic) else label
     return label if type(label) in (str, int, bool, float) else str(label)
+
+
+def label_keys(labels: Sequence[Any] | NDArray[Any]) -> list[Any]:
+    """The key of each label."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "biuU":
+        return list(labels.tolist())
+    return [label_key(label) for label in labels]
+
+
+def _moment_key(moment: Any) -> str:
+    if getattr(moment, "tzinfo", None):
+        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    return str(np.datetime_as_string(np.datetime64(moment, "us"), unit="auto"))
 
 
 def factorize(name: str, values: Any) -> tuple[list[Any], Ints]:
@@ -42,13 +54,13 @@ def factorize(name: str, values: Any) -> tuple[list[Any], Ints]:
     is_numpy = isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "iub"
     if hasattr(values, "factorize") and not is_numpy:  # pandas hashes text in C
         codes, distinct = values.factorize(use_na_sentinel=False)
-        return [label_key(label) for label in distinct], codes
+        return label_keys(distinct), codes
     if hasattr(values, "to_physical") and (
         values.has_nulls() or not values.dtype.is_numeric()
     ):  # Polars
         distinct = values.drop_nulls().unique().sort()
         codes = (values.rank("dense") - 1).fill_null(len(distinct)).to_numpy().astype(np.intp)
-        return [label_key(label) for label in distinct] + [None] * values.has_nulls(), codes
+        return label_keys(distinct) + [None] * values.has_nulls(), codes
     array = as_labels(name, values)
     if array.dtype.kind in "iu" and len(array):
         low, high = int(array.min()), int(array.max())
@@ -61,7 +73,7 @@ def factorize(name: str, values: Any) -> tuple[list[Any], Ints]:
         place_of = {cell: places[key] for cell, key in keys.items()}
         return list(places), np.fromiter(map(place_of.__getitem__, cells), np.intp, len(cells))
     distinct, codes = np.unique(array, return_inverse=True)
-    return [label_key(label) for label in distinct], codes
+    return label_keys(distinct), codes
 
 
 def _factorize_dense(values: Ints, low: int, high: int) -> tuple[list[Any], Ints]:
@@ -75,7 +87,7 @@ def _factorize_dense(values: Ints, low: int, high: int) -> tuple[list[Any], Ints
 
 def places_in(known: Sequence[Any] | NDArray[Any], keys: Sequence[Any]) -> Ints:
     """Where each of `keys` stands among the `known` labels, or -1."""
-    place_of = {label_key(label): place for place, label in enumerate(known)}
+    place_of = dict(zip(label_keys(known), count()))
     return np.array([place_of.get(key, -1) for key in keys], dtype=np.intp)
 
 
@@ -91,7 +103,7 @@ def require_labelled(name: str, values: Any) -> tuple[list[Any], Ints]:
 def class_columns(name: str, y: Any, classes: NDArray[Any], *, unknown_ok: bool = False) -> Ints:
     """The column of each truth. One with no column is an error or, with `unknown_ok`, -1."""
     keys, codes = require_labelled(name, y)
-    columns = places_in(classes.tolist() if classes.dtype.kind != "M" else classes, keys)[codes]
+    columns = places_in(classes, keys)[codes]
     if not unknown_ok and (columns < 0).any():
         row = first_true(columns < 0)
         raise InputError(
@@ -103,10 +115,10 @@ def class_columns(name: str, y: Any, classes: NDArray[Any], *, unknown_ok: bool 
     return columns
 
 
-def rows_by_code(codes: Ints, count: int) -> list[Ints]:
-    """The rows of each code from 0 to `count` - 1, in their first order."""
+def rows_by_code(codes: Ints, total: int) -> list[Ints]:
+    """The rows of each code from 0 to `total` - 1, in their first order."""
     # NumPy sorts 8- and 16-bit integers by radix, in linear time.
-    narrow = codes.astype(np.min_scalar_type(count))
+    narrow = codes.astype(np.min_scalar_type(total))
     order = np.argsort(narrow, kind="stable")
-    edges = np.searchsorted(narrow, np.arange(count + 1, dtype=narrow.dtype), sorter=order).tolist()
-    return [order[edges[code] : edges[code + 1]] for code in range(count)]
+    edges = np.searchsorted(narrow, np.arange(total + 1, dtype=narrow.dtype), sorter=order).tolist()
+    return [order[edges[code] : edges[code + 1]] for code in range(total)]

@@ -85,7 +85,7 @@ def read_rate(name: str, value: Any) -> Fraction:
         raise InputError(
             name, f"is the chance of failing and must lie between 0 and 1 ({hint}), not {value}."
         )
-    return _simplest_near(value)
+    return _simplest_near(value)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=1024, typed=True)

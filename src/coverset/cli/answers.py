@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import coverset as cs
-from coverset.base.labels import factorize, label_key
+from coverset.base.labels import factorize, label_keys
 from coverset.cli.inputs import model_frame, per_row_inputs
 from coverset.cli.layout import folded
 from coverset.cli.tables import Table
@@ -155,7 +155,7 @@ def _known_groups(calibration: Any) -> list[Any] | None:
 
 def _label_lists(sets: Any, as_text: bool) -> pl.Series:
     """Each set as a list or, for a text file, as JSON, whose "[" also keeps it from being run."""
-    mask, keys = sets.mask, [label_key(label) for label in sets.classes]
+    mask, keys = sets.mask, label_keys(sets.classes)
     codes = None
     if len(keys) <= _FEW_CLASSES:  # few distinct sets, so spell each once
         bits = 1 << np.arange(len(keys))

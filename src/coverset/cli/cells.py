@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from coverset.base.labels import label_key
+from coverset.base.labels import label_key, label_keys
 from coverset.cli.layout import folded
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
@@ -87,7 +87,7 @@ def read_labels(cells: Sequence[Any], known: Sequence[Any] | None = None) -> lis
         value = plain_label(label) if isinstance(label, str) else label
         return folded(value) if isinstance(value, str) else value
 
-    keys = [label_key(label) for label in known]
+    keys = label_keys(known)
     exact = {key: key for key in keys}
     loose: dict[Any, list[Any]] = {}
     for key in keys:

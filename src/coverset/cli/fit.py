@@ -81,8 +81,11 @@ def fit(
     if stray := for_sets if task == "regression" else for_intervals:
         raise cs.InputError(stray[0], f"does not apply to {task} ({reason}).")
     X, y = _features(rows, target, drop, text), _truths(rows, target, task)
-    ahead = shift_to and read_table(shift_to, expects=X.columns, decimal=decimal)
-    X_target = None if ahead is None else model_frame(ahead, Inputs.of(X))
+    X_target = None
+    if shift_to is not None:
+        X_target = model_frame(
+            read_table(shift_to, expects=X.columns, decimal=decimal), Inputs.of(X)
+        )
     note(f"Task: {task}, {reason}. Training on {len(rows):,} rows and {X.width:,} columns.")
 
     model: Any

@@ -209,16 +209,16 @@ class Table:
         """A column as floats. A blank is an error or, with `blank_ok`, NaN."""
         cells = self.column(name)
         if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-            values, cells = cells.cast(pl.Float64), None
+            values = cells.cast(pl.Float64)
         elif cells.dtype in (pl.String, pl.Categorical, pl.Enum):
             cells = cells.cast(pl.String)
             values = self._parsed(cells)
         else:
             raise self.error(name, None, f"it holds {cells.dtype}, not numbers.")
-        if cells is not None and values.has_nulls():
+        if cells.dtype == pl.String and values.has_nulls():
             stray = values.is_null() & ~is_blank(cells)
             if stray.any():
-                row = stray.arg_max()
+                row = stray.arg_true()[0]
                 hint = "Correct it, or give the decimal mark with --decimal."
                 raise self.error(name, row, f"{cells[row]!r} is not a number. {hint}")
         array: Floats = values.to_numpy()
@@ -234,7 +234,7 @@ class Table:
             marks = "[.,]" if layout and layout.separator == ";" else ","
             doubtful = cells.str.contains(marks)
             if doubtful.any() and (doubtful := doubtful & is_ambiguous(cells)).any():
-                row = doubtful.arg_max()
+                row = doubtful.arg_true()[0]
                 raise self.error(
                     cells.name,
                     row,

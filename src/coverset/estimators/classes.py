@@ -10,7 +10,13 @@ from sklearn.utils.validation import column_or_1d
 from coverset.base.arrays import Floats, to_numpy
 from coverset.base.checks import as_numbers, as_vector
 from coverset.base.errors import InputError, listed
-from coverset.base.labels import as_labels, factorize, label_key, places_in, require_labelled
+from coverset.base.labels import (
+    as_labels,
+    factorize,
+    label_keys,
+    places_in,
+    require_labelled,
+)
 from coverset.base.probabilities import probabilities
 from coverset.models.training import fitted_clone
 
@@ -70,7 +76,7 @@ def class_probabilities(model: Any, X: Any, classes: NDArray[Any]) -> Floats:
     if own.shape == classes.shape and (own == classes).all():
         return proba
     padded = np.zeros((len(proba), len(classes)))
-    padded[:, places_in(classes, [label_key(label) for label in own])] = proba
+    padded[:, places_in(classes, label_keys(own))] = proba
     return padded
 
 

@@ -96,6 +96,7 @@ def _cell_hashes(cells: NDArray[Any], places: NDArray[Any]) -> Hashes:
         from pandas import isna
         from pandas.util import hash_array
 
-        text = np.array([str(cell) for cell in np.where(isna(cells), None, cells)], dtype=object)
+        text = np.fromiter(map(str, cells), dtype=object, count=len(cells))
+        text[isna(cells)] = ""
         bits = hash_array(text).view(np.int64)
     return np.asarray(mix(mix(bits) * (2 * places.astype(np.int64) + 1)))

@@ -19,6 +19,7 @@ from coverset.parts.saved import Saveable
 class TableEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
     """An estimator around a model, which it keeps in `predictor_` once fitted."""
 
+    predictor_: Any
     estimator: Any
     verbose: Any
     random_state: Any
@@ -42,7 +43,9 @@ class TableEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
     def _become(self, fitted: Self) -> Self:
         for name in list(filter(_is_learnt, vars(self))):
             delattr(self, name)
-        vars(self).update({name: value for name, value in vars(fitted).items() if _is_learnt(name)})
+        self.__dict__.update(
+            {name: value for name, value in vars(fitted).items() if _is_learnt(name)}
+        )
         return self
 
     def _matched(self, X: Any) -> Any:
@@ -87,7 +90,7 @@ class TableEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         restored = cls(**{name: value for name, value in state.items() if not _is_learnt(name)})
-        vars(restored).update(state)
+        restored.__dict__.update(state)
         return restored
 
 

@@ -10,7 +10,7 @@ from coverset.base.arrays import Array, Floats, Ints, as_float64, by_blocks, lik
 from coverset.base.checks import as_weights, require_choice, require_rows
 from coverset.base.draws import TIE_STREAM, read_seed
 from coverset.base.errors import InputError, listed
-from coverset.base.labels import class_columns, label_key, places_in
+from coverset.base.labels import class_columns, label_keys, places_in
 from coverset.base.rows import column_names, shared_index
 from coverset.methods.split.calibration import Calibration, given
 from coverset.methods.split.tuning import settle
@@ -92,7 +92,7 @@ def calibrate_sets(
     if kept is not None:
         scores, truth, extras = scores[kept], truth[kept], extras.take(kept)
 
-    keys = [label_key(label) for label in labels]
+    keys = label_keys(labels)
     rule: Rule
     if class_weights is not None:
         ratio = _read_class_weights(class_weights, keys)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from coverset.base.arrays import Array, Floats, Ints, by_blocks, like, namespace, to_numpy
 from coverset.base.draws import SCORE_STREAM, id_keys, probability_keys, uniform
 from coverset.base.errors import InputError, listed
-from coverset.base.labels import as_labels, label_key, places_in
+from coverset.base.labels import as_labels, label_keys, places_in
 from coverset.base.probabilities import as_class_matrix, probabilities
 from coverset.base.rows import column_names
 from coverset.parts.scores.sets import SetScore
@@ -22,12 +22,12 @@ def read_classes(classes: Any, proba: Any, y: Any = ()) -> tuple[NDArray[Any], l
         if names is None and len(classes) == 2 and as_labels("y", y).dtype == bool:
             classes = [False, True]
     labels = as_labels("classes", classes).copy()
-    keys = [label_key(label) for label in labels]
+    keys = label_keys(labels)
     if len(set(keys)) != len(keys) or None in keys:
         raise InputError("classes", f"must be distinct and not missing, but is {listed(keys)}.")
     if names is None or names == list(range(len(names))):  # pandas' default names say nothing
         return labels, None
-    names = [label_key(name) for name in names]
+    names = label_keys(names)
     for spelling in (keys, [str(key) for key in keys]):
         if set(spelling) == set(names):  # the names are the labels, perhaps in another order
             return labels, spelling
@@ -113,7 +113,7 @@ class Probabilities(NamedTuple):
 def _by_name(
     matrix: Array, found: list[Any], classes: NDArray[Any], names: list[Any] | None
 ) -> Array:
-    keys = [label_key(label) for label in classes]
+    keys = label_keys(classes)
     for wanted in [names] if names is not None else [keys, [str(key) for key in keys]]:
         order = places_in(found, wanted)
         if (order >= 0).all():
