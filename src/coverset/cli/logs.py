@@ -1,5 +1,7 @@
 """Read what `coverset monitor` counts in a log, and tell its rows apart from run to run."""
 
+import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,18 @@ from coverset.base.arrays import Floats, Ints, first_true
 from coverset.base.errors import listed
 from coverset.cli.audited import Audited
 from coverset.cli.cells import is_blank
+from coverset.cli.output import note
 from coverset.cli.tables import Table
+from coverset.methods.audit.levels import USUAL_ALPHA
 
 _DIGITS = 13  # a spreadsheet keeps 15, so a log that it saved again holds the same rows
 
 
-def read_log(log: Table, columns: dict[str, Any], alpha: float | None) -> tuple[Floats, Ints, float]:
+def read_log(
+    log: Table, columns: dict[str, Any], alpha: float | None
+) -> tuple[Floats, Ints, float]:
     """Each row's value, the rows that have one (oldest first), and the level that they promise."""
-    level = 0.1 if alpha is None else alpha
+    level = USUAL_ALPHA if alpha is None else alpha
     if "watch" in columns:
         values = log.numbers(columns["watch"], blank_ok=True)
     else:
@@ -27,7 +33,9 @@ def read_log(log: Table, columns: dict[str, Any], alpha: float | None) -> tuple[
             stated = [one for one in found.levels if one is not None]
             level = stated[0] if alpha is None and len(stated) == 1 else level
             if level not in stated:
-                raise log.error(None, None, f"its levels are {listed(stated)}. Give one as --alpha.")
+                raise log.error(
+                    None, None, f"its levels are {listed(stated)}. Give one as --alpha."
+                )
             found.levels = {None: found.levels[level]}
         values = _covered(found)
     rows = np.flatnonzero(~np.isnan(values))
@@ -71,18 +79,26 @@ def row_ids(log: Table, columns: dict[str, Any]) -> NDArray[Any]:
                 remedy = f"the id is {problem}. Give each row its own, or leave out --id."
                 raise log.error(columns["id"], is_bad.arg_max(), remedy)
         return ids.to_numpy()
-    truth = log.find(columns.get("target", columns.get("watch")))
-    others = [name for name, kind in log.frame.schema.items() if not kind.is_nested()]
-    usual = [name for name in others if name != truth or "watch" in columns]
+    truth = log.find(columns["target"]) if "target" in columns else None
+    is_later_run = "identity" in columns
+    usual = [name for name in log.frame.columns if name != truth]
     parts = [_spelled(log.column(name)) for name in columns.setdefault("identity", usual)]
     text = pl.concat_str([pl.repeat("", len(log)), *parts], separator="\x1f")
-    row = pl.col("row")
+    row, rows = pl.col("row"), pl.select(row=text)
+    if is_later_run and rows.is_duplicated().any():
+        note(
+            "note: some rows look alike, so rows of a new file can pass for ones already counted. "
+            "Only add to this log, or begin again with --id."
+        )
     numbered = pl.concat_str(row, pl.int_range(pl.len()).over(row), separator="\x1f")
-    return pl.select(row=text).select(numbered).to_series().to_numpy()
+    return rows.select(numbered).to_series().to_numpy()
 
 
 def _spelled(cells: pl.Series) -> pl.Series:
-    """One spelling for 3, 3.0 and "3": writers differ, and one blank cell changes a column's type."""
+    """One spelling for 3, 3.0 and "3": one blank cell can change how a column is written."""
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+        as_json = partial(json.dumps, separators=(",", ":"), ensure_ascii=False, default=str)
+        return pl.Series([as_json(cell) for cell in cells.to_list()])
     text = cells.cast(pl.String).str.strip_chars().fill_null("")
     numbers = text.cast(pl.Float64, strict=False).round_sig_figs(_DIGITS)
     return numbers.cast(pl.String).fill_null(text)

@@ -78,9 +78,13 @@ def monitor(
         raise cs.InputError("target", "watches coverage, and --watch watches a column. Give one.")
     others = given(reference=reference)
     if "watch" in columns:
-        others = given(alpha=alpha, calibration=calibration, lower=lower, upper=upper, labels=labels)
+        others = given(
+            alpha=alpha, calibration=calibration, lower=lower, upper=upper, labels=labels
+        )
     if others:
-        raise cs.InputError(others[0], f"does not go with --{'watch' if 'watch' in columns else 'target'}.")
+        raise cs.InputError(
+            others[0], f"does not go with --{'watch' if 'watch' in columns else 'target'}."
+        )
 
     names = [name for name in columns.values() if isinstance(name, str)]
     log = read_table(table, expects=names, decimal=decimal)
@@ -90,7 +94,9 @@ def monitor(
     if "watch" in columns:
         earlier: Any = ()
         if reference is not None and kept is None:
-            earlier = read_table(reference, expects=names, decimal=decimal).numbers(columns["watch"])
+            earlier = read_table(reference, expects=names, decimal=decimal).numbers(
+                columns["watch"]
+            )
         watcher = cs.ExchangeabilityMonitor(earlier, false_alarm=risk)
     else:
         watcher = _coverage_monitor(kept, level if alpha is None else alpha, risk, calibration)
@@ -103,6 +109,7 @@ def monitor(
     if plot is not None:
         _draw(watcher, plot)
     facts = {"new_rows": watcher.steps - before, "waiting_rows": len(log) - len(rows)}
+    facts["skipped_as_counted"] = len(rows) - facts["new_rows"]
     show(_facts(watcher, facts), as_json)
     if watcher.alarm:
         raise Exit(1)

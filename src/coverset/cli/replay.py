@@ -83,7 +83,7 @@ def replay(
     inputs["horizon"] = history.numbers(horizon) if horizon else None
     stream: Any
     if proba:
-        labels = classes_of(history, target, columns["proba"], classes)
+        labels = classes_of(history, target, rows.expand(proba), classes)
         stream = cs.OnlineSets(**settings, score=score or "lac", classes=labels)
         y = history.labels(target, labels)
     else:

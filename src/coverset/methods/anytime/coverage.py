@@ -46,6 +46,8 @@ class CoverageMonitor(Monitor):
     (False, True)
     """
 
+    settings = ("alpha", "false_alarm", "calibration_rows")
+
     def __init__(
         self, *, alpha: float = 0.1, false_alarm: float = 0.05, calibration_rows: int | None = None
     ) -> None:
@@ -107,12 +109,12 @@ class CoverageMonitor(Monitor):
         least_missed = _least_rate(self.steps - self.covered, self.steps, risk)
         return _least_rate(self.covered, self.steps, risk), 1 - least_missed
 
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"covered": self.covered}
+
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        monitor = cls(
-            **{name: state[name] for name in ("alpha", "false_alarm", "calibration_rows")}
-        )
-        monitor._restore(state)
+        monitor = super().from_state(state)
         monitor.covered = int(state["covered"])
         return monitor
 

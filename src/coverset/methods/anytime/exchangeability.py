@@ -48,6 +48,8 @@ class ExchangeabilityMonitor(Monitor):
     (False, True)
     """
 
+    settings = ("reference", "false_alarm", "betting", "random_state")
+
     def __init__(
         self,
         reference: Any = (),
@@ -62,7 +64,7 @@ class ExchangeabilityMonitor(Monitor):
             accounts = np.full(len(_JUMPER_SLOPES), -math.log(len(_JUMPER_SLOPES)))
         super().__init__(false_alarm, accounts)
         self.betting, self.random_state = betting, read_seed(random_state)
-        self._reference = np.sort(to_numpy(as_vector("reference", reference, infinite=True)))
+        self.reference = np.sort(to_numpy(as_vector("reference", reference, infinite=True)))
 
     def update(self, values: Any, *, ids: Any = None) -> Self:
         """Count one value or several, oldest first.
@@ -70,13 +72,13 @@ class ExchangeabilityMonitor(Monitor):
         With `ids`, a row whose id was counted in an earlier call is skipped.
         """
         new = to_numpy(as_vector("values", values, infinite=True))
-        new, known = self._uncounted(new, ids, values=values), self._reference
+        new, known = self._uncounted(new, ids, values=values), self.reference
         below, through = _earlier_counts(new) + _counts_in(known, new)
         before = len(known) + np.arange(len(new), dtype=np.int64)
         ties = uniform(before, self.random_state, TIE_STREAM) * (through - below + 1)
         self._advance((before - through + ties) / (before + 1))
         new = np.sort(new)
-        self._reference = np.insert(known, np.searchsorted(known, new), new)
+        self.reference = np.insert(known, np.searchsorted(known, new), new)
         return self
 
     def update_p_values(self, p_values: Any) -> Self:
@@ -101,13 +103,6 @@ class ExchangeabilityMonitor(Monitor):
             _TAIL_STAKE * (in_tail / _TAIL - 1),
         ]
         return from_every_start(np.log1p(np.hstack(gains)), accounts, self.steps)
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        names = ("reference", "false_alarm", "betting", "random_state")
-        monitor = cls(**{name: state[name] for name in names})
-        monitor._restore(state)
-        return monitor
 
 
 def _counts_in(ascending: Floats, values: Floats) -> Ints:

@@ -3,7 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,8 @@ class Monitor(Saveable):
     columns : dict
         Which column of a log held each input, so that the command line finds them again.
     """
+
+    settings: ClassVar[tuple[str, ...]]
 
     def __init__(self, false_alarm: float, accounts: Floats) -> None:
         self.false_alarm = float(read_rate("false_alarm", false_alarm))
@@ -130,12 +132,16 @@ class Monitor(Saveable):
         return values.take(np.sort(firsts[is_new]))
 
     def state(self) -> dict[str, Any]:
-        return {name.removeprefix("_"): value for name, value in vars(self).items()}
+        settings = {name: getattr(self, name) for name in self.settings}
+        return {"settings": settings, "evidence": self._evidence, "columns": self.columns}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        if state["evidence"].accounts.shape != self._evidence.accounts.shape:
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        monitor = cls(**state["settings"])
+        if state["evidence"].accounts.shape != monitor._evidence.accounts.shape:
             raise ValueError("A monitor needs an account for each of its bets.")
-        self._evidence, self.columns = state["evidence"], state["columns"]
+        monitor._evidence, monitor.columns = state["evidence"], state["columns"]
+        return monitor
 
     def __repr__(self) -> str:
         status = "no alarm" if self.alarm_at is None else f"ALARM at row {self.alarm_at:,}"

@@ -70,8 +70,8 @@ class LogRatio(Saveable):
         return np.column_stack([self._fitted(features), features, -features])
 
     def _fitted(self, features: Matrix) -> Floats:
-        # einsum, unlike a matrix product, rounds a row alike in every batch.
-        tilt = np.einsum("ij,j->i", _tamed(features, self.limits), self.slopes)
+        # A running sum, unlike a matrix product, rounds a row alike in every batch.
+        tilt = np.cumsum(_tamed(features, self.limits) * self.slopes, axis=1)[:, -1]
         return np.asarray(self.offset + tilt + self.trees.predict(_filled(features))[:, 0])
 
     def predict(self, X: Any) -> tuple[Floats, Bools]:
