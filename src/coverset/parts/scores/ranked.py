@@ -6,14 +6,15 @@ from numbers import Real
 from typing import Any
 
 from coverset.base.arrays import (
-    FEW_COLUMNS,
     Array,
     as_float64,
     clamp,
+    is_narrow,
     namespace,
     pick,
     row_counts,
     row_sums,
+    sums_before,
 )
 from coverset.base.errors import InputError
 from coverset.parts.scores.sets import SetScore
@@ -45,7 +46,7 @@ class RankedScore(SetScore):
 
     def members(self, proba: Array, threshold: Array, u: Any) -> Array:
         is_per_class = not isinstance(threshold, float) and threshold.shape[1] > 1
-        if is_per_class or proba.shape[1] <= FEW_COLUMNS:
+        if is_per_class or is_narrow(proba):
             return super().members(proba, threshold, u)
         # The set is every label above some probability, so sorting values is enough: no argsort.
         xp = namespace(proba)
@@ -56,8 +57,17 @@ class RankedScore(SetScore):
         real = clamp(around, 0, labels - 1)
         nearby = pick(ascending, real)
         least, keep = nearby[:, 1:2], size > 0
-        if xp.any(row_counts((nearby == least) & (around == real)) > 1):  # tied at the set's edge
-            keep = self.formula(standing_of(proba, least), top_of(proba), u) <= threshold
+        is_tied = row_counts((nearby == least) & (around == real))[:, 0] > 1
+        if xp.any(is_tied):  # labels tied at the set's edge go in or out together
+            rows = xp.nonzero(is_tied)[0]
+
+            def tied(part: Any) -> Any:
+                is_shared = isinstance(part, float) or part.shape[0] == 1
+                return part if is_shared else xp.take(part, rows, axis=0)
+
+            some = tied(proba)
+            exact = self.formula(standing_of(some, tied(least)), top_of(some), tied(u))
+            keep[is_tied] = exact <= tied(threshold)
         return proba >= xp.where(keep, least, xp.nextafter(least, least + 1))
 
     def untied_sizes(self, ascending: Array, threshold: Array, u: Any) -> Array:
@@ -78,13 +88,13 @@ class RankedScore(SetScore):
             return xp.astype(row_counts(xp.broadcast_to(inside, cells.shape)), xp.int64)
 
         totals = row_sums(xp.reshape(mass[:, labels - runs * width :], (rows, runs, width)))[..., 0]
-        above_run = xp.cumulative_sum(xp.flip(totals, axis=1), axis=1, include_initial=True)
+        above_run = sums_before(xp.flip(totals, axis=1))
         starts = xp.arange(0, labels, width, device=mass.device)
         firsts = xp.take(mass, labels - 1 - starts, axis=1)
         run = clamp(count_inside(starts[None, :], above_run, firsts) - 1, 0, runs)
         places = run * width + xp.arange(width, device=mass.device)
         cells = pick(mass, clamp(labels - 1 - places, 0, labels))
-        above = pick(above_run, run) + xp.cumulative_sum(cells, axis=1) - cells
+        above = pick(above_run, run) + sums_before(cells)[:, :-1]
         return clamp(run * width + count_inside(places, above, cells), 0, labels)
 
 

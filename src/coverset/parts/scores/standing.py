@@ -8,9 +8,10 @@ device, so calibration, which does not sort, agrees to the last bit with predict
 from typing import NamedTuple
 
 from coverset.base.arrays import (
-    FEW_COLUMNS,
     Array,
     as_float64,
+    is_narrow,
+    masked,
     namespace,
     row_counts,
     row_sums,
@@ -37,12 +38,9 @@ def on_grid(proba: Array) -> Array:
 
 def standing_of(proba: Array, value: Array) -> Standing:
     """The standing of the probability `value` in each row, found without sorting."""
-    xp = namespace(proba)
     likelier = proba > value
     above, through = row_counts(likelier), row_counts(proba >= value)
-    kept = xp.astype(likelier, proba.dtype)
-    kept *= proba
-    mass = row_sums(on_grid(kept))
+    mass = row_sums(on_grid(masked(proba, likelier)))
     return Standing(above, through, mass, mass + (through - above) * on_grid(value))
 
 
@@ -55,7 +53,7 @@ def standing_untied(places: Array, mass_above: Array, mass: Array) -> Standing:
 def standing_of_all(proba: Array) -> Standing:
     """The standing of every cell."""
     xp = namespace(proba)
-    if proba.shape[1] <= FEW_COLUMNS:  # comparing every pair is quicker than sorting
+    if is_narrow(proba):  # comparing every pair is quicker than sorting
         mass, parts = on_grid(proba), [0.0, 0.0, 0.0, 0.0]
         for k in range(proba.shape[1]):
             other = proba[:, k : k + 1]
