@@ -23,9 +23,7 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (7, 4)) -> Axes:
 
 def literal(label: Any) -> str:
     """A user's label, short, and safe from being read as mathematics."""
-    text = shown(label)
-    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
-    return text.replace("$", r"\$")
+    return shown(label, _LONGEST_LABEL).replace("$", r"\$")
 
 
 def in_percent(*axes: Any) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from coverset.base.arrays import to_numpy
@@ -66,6 +67,8 @@ def intervals(
             label = f"{name} ({share(marked.sum() / judged.known.sum())})"
             at = marked[rows]
             ax.scatter(places[at], truth[rows][at], size, color, marker=marker, label=label)
+    if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     name = "Rows in order of prediction" if x is None else literal(getattr(x, "name", None) or "x")
     some = f" ({len(rows):,} of {len(key):,} drawn)" * (len(rows) < len(key))
     ax.set(xlabel=name + some, ylabel=literal(getattr(y, "name", None) or "Value"), ylim=edges)

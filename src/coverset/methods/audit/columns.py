@@ -16,16 +16,16 @@ from coverset.base.labels import factorize, label_key
 from coverset.base.rows import column_names
 
 MISSING = "(missing)"
-_LONGEST_TEXT = 80
 _MOST_SAMPLED = 100_000
 
 
-def shown(label: Any) -> str:
+def shown(label: Any, longest: int = 80) -> str:
     """A user's label or name on one short line, with no control characters."""
     if isinstance(label, float) and label.is_integer() and abs(label) < 1e15:
         label = int(label)
     text = MISSING if label is None else str(label) or '""'
-    text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
+    if len(text) > longest:  # long names often differ only at one end
+        text = f"{text[: longest // 2]}...{text[3 - longest // 2 :]}"
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
