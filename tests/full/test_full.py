@@ -251,7 +251,7 @@ def test_the_shortcut_is_close_to_refitting(classes, intercept):
     for label, proba in enumerate(fast.predictor_._influence.with_each_label(table[150])):
         refit = clone(logistic).fit(table[:151], np.append(y[:150], label))
         moved = abs(refit.predict_proba(table[:151]) - fast.predict_proba(table[:151])).max()
-        assert abs(refit.predict_proba(table[:151]) - proba).max() < moved / 5
+        assert abs(refit.predict_proba(table[:151]) - proba).max() < moved / 10
     found = fast.predict_set(table[150:])
     np.testing.assert_array_equal(found.mask, exact.predict_set(table[150:]).mask)
     assert found.guarantee.kind == "approximate"

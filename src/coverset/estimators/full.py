@@ -174,7 +174,7 @@ class FullConformalClassifier(ClassifierMixin, FullEstimator):  # type: ignore[m
     nonconformity : {"lac", "margin", "top-k", "aps", "raps", "saps"} or SetScore
         The score. A setting of RAPS or SAPS that is left open takes its usual value.
     shortcut : bool
-        For logistic regression: approximate each refit by influence functions.
+        For logistic regression: approximate each refit by a few influence-function steps.
     decay, n_jobs, verbose, random_state
         As for `FullConformalRegressor`. The seed also keys a randomized score's draws.
 

@@ -144,7 +144,7 @@ class FullClassification(Refits):
         self._influence: Influence | None = None
         if self.shortcut:
             last = split_pipeline(self.model)[1]
-            self._influence = influence_of(last, self._prepared(self.table.X))
+            self._influence = influence_of(last, self._prepared(self.table.X), self._truth)
 
     def _prepared(self, X: Any) -> Any:
         steps = split_pipeline(self.model)[0]

@@ -16,7 +16,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
-from coverset.base.arrays import Floats
+from coverset.base.arrays import Floats, Ints
 from coverset.base.errors import InputError
 from coverset.methods.full.exact import Smoother
 from coverset.methods.full.influence import MOST_COEFFICIENTS, Influence
@@ -66,7 +66,7 @@ def smoother_for(model: Any, X: Any) -> Callable[[Floats, Floats], Smoother] | N
     return None
 
 
-def influence_of(model: Any, X: Any) -> Influence:
+def influence_of(model: Any, X: Any, truth: Ints) -> Influence:
     """The shortcut for the trained logistic regression `model`, and the rows that trained it."""
     kind = getattr(model, "penalty", "deprecated")  # older code sets it in place of `l1_ratio`
     if (
@@ -87,7 +87,7 @@ def influence_of(model: Any, X: Any) -> Influence:
             f"{model.coef_.size:,}. Use ConformalClassifier with cv=10.",
         )
     intercepts = np.asarray(model.intercept_) if model.fit_intercept else None
-    return Influence(dense(X), model.coef_, intercepts, 0.0 if kind is None else 1 / model.C)
+    return Influence(dense(X), truth, model.coef_, intercepts, 0.0 if kind is None else 1 / model.C)
 
 
 def dense(X: Any) -> Floats:
