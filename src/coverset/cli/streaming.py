@@ -37,10 +37,7 @@ def stream(
     stop, failures = threading.Event(), []
     rows = source.scan()
     with progress_bar() as report, source.reading():
-        if source.layout is None:
-            total = rows.select(pl.len()).collect().item()
-        else:
-            total = source.path.stat().st_size / source.layout.row_bytes
+        total = source.row_estimate()
 
         def work(batch: pl.DataFrame) -> pl.DataFrame:
             if stop.is_set():

@@ -25,6 +25,7 @@ from coverset.cli.layout import Layout, find_layout, folded
 ROW = "\x00row"
 """The column that carries each row's number while a file is read."""
 _MOSTLY = 0.5
+_MOST_CELLS = 2_000_000_000
 
 
 def read_table(
@@ -33,6 +34,11 @@ def read_table(
     """The whole table at `path`. `expects` are column names that help to find the header."""
     source = Source.open(path, expects, decimal)
     with source.reading():
+        if (cells := source.row_estimate() * len(source.scan().collect_schema())) > _MOST_CELLS:
+            raise ValueError(
+                f"{source.name} has about {cells:,.0f} cells, and this command reads at most "
+                f"{_MOST_CELLS:,} into memory. Give it a random sample; `predict` takes any size."
+            )
         table = source.table(source.scan().collect())
     if not len(table):
         raise ValueError(f"{source.name} has a header but no rows.")
@@ -85,6 +91,12 @@ class Source:
             glob=False,
         )
         return rows.with_row_index(ROW, self.layout.lines_above + 2)
+
+    def row_estimate(self) -> float:
+        """About how many rows there are, without reading them."""
+        if self.layout is None:
+            return float(self.scan().select(pl.len()).collect().item())
+        return self.path.stat().st_size / self.layout.row_bytes
 
     def table(self, rows: pl.DataFrame) -> "Table":
         """Some scanned rows as a table, less the empty rows of a text file."""

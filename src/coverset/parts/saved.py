@@ -56,7 +56,8 @@ class Saveable:
         """Write this object to `path`, whole or not at all. `coverset.load` reads it back."""
         members: dict[str, Any] = {}
         content = _encode(self, members, {})
-        manifest = json.dumps({"format": FORMAT, "version": VERSION, "content": content}).encode()
+        head = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content)}
+        manifest = json.dumps(head | {"content": content}).encode()
         if len(manifest) > _MOST_MANIFEST_BYTES or sum(map(len, members.values())) > MOST_BYTES:
             raise FormatError(f"Cannot save {path}: it is past the format's limit of 8 GiB.")
         with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
@@ -64,6 +65,11 @@ class Saveable:
                 # A bare ZipInfo has a fixed date, so equal objects give equal files.
                 packing = zipfile.ZIP_DEFLATED if _shrinks(data) else zipfile.ZIP_STORED
                 archive.writestr(zipfile.ZipInfo(name), data, packing, compresslevel=1)
+
+
+def _checksum(content: Any) -> int:
+    """The archive's own checksums catch damage, but not an edit that was zipped up again."""
+    return zlib.crc32(json.dumps(content).encode())
 
 
 def _shrinks(data: Any) -> bool:
@@ -147,6 +153,8 @@ def _read_manifest(archive: zipfile.ZipFile) -> Any:
             f"has format version {manifest['version']}, and this coverset reads up to {VERSION}. "
             "Upgrade coverset."
         )
+    if manifest["checksum"] != _checksum(manifest["content"]):
+        raise FormatError("was edited after it was saved, so its promise is void. Save it again.")
     return manifest["content"]
 
 

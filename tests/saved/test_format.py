@@ -1,0 +1,199 @@
+import json
+import pickle
+import subprocess
+import sys
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skops.io
+from lightgbm import LGBMRegressor
+from samples import SAMPLES, label, proba, split, y
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from support import run_command
+
+import coverset as cs
+from coverset.parts.saved import VERSION
+
+HERE = Path(__file__).parent
+KEPT = sorted(HERE.glob("version-*/*.cset"))
+
+
+def rewritten(source, target, edit, *, sealed=True, **members):
+    """A sound archive with other contents; if `sealed`, with their right checksum too."""
+    with zipfile.ZipFile(source) as archive:
+        contents = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(contents["manifest.json"])
+    edit(manifest)
+    if sealed:
+        manifest["checksum"] = zlib.crc32(json.dumps(manifest["content"]).encode())
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, data in (contents | {"manifest.json": json.dumps(manifest)} | members).items():
+            archive.writestr(name, data)
+    return target
+
+
+def test_every_version_has_its_samples():
+    assert {path.parent.name for path in KEPT} == {f"version-{k + 1}" for k in range(VERSION)}
+    assert {path.stem for path in KEPT} == set(SAMPLES)
+
+
+@pytest.mark.filterwarnings("ignore::coverset.CoverageWarning")
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_kept_file_opens_whole(path, tmp_path):
+    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    cs.load(path).save(tmp_path / "again.cset")
+    for source in (path, tmp_path / "again.cset"):
+        found = np.asarray(SAMPLES[path.stem][1](cs.load(source)), dtype=float).ravel()
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+    assert run_command(f"inspect '{path}' --json") == 0
+
+
+def test_every_type_is_found_by_a_process_that_has_imported_nothing():
+    script = """
+import sys
+for path in sys.argv[1:]:
+    for name in [name for name in sys.modules if name.startswith("coverset")]:
+        del sys.modules[name]
+    __import__("coverset").load(path)
+"""
+    subprocess.run([sys.executable, "-c", script, *KEPT], check=True)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize(
+    ("estimator", "nonconformity"),
+    [
+        (make_pipeline(StandardScaler(), Ridge()), "auto"),
+        (RandomForestRegressor(3), "normalized"),
+        (GradientBoostingRegressor(n_estimators=2), "cqr"),
+        (HistGradientBoostingRegressor(max_iter=2), "absolute"),
+        (KNeighborsRegressor(), "absolute"),
+        (LGBMRegressor(n_estimators=2, verbose=-1), "cqr"),
+        ("xgboost", "absolute"),
+        (HistGradientBoostingClassifier(max_iter=2), "aps"),
+    ],
+)
+def test_users_models_come_back(estimator, nonconformity, tmp_path):
+    if isinstance(estimator, str):
+        estimator = pytest.importorskip("xgboost").XGBRegressor(n_estimators=2, n_jobs=1)
+    kind, truth = (
+        (cs.ConformalClassifier, label) if nonconformity == "aps" else (cs.ConformalRegressor, y)
+    )
+    model = kind(estimator, nonconformity=nonconformity, effort="fast").fit(proba, truth)
+    model.save(tmp_path / "m.cset")
+    loaded = cs.load(tmp_path / "m.cset")
+    ask = "predict_set" if nonconformity == "aps" else "predict_interval"
+    assert getattr(loaded, ask)(proba).to_frame().equals(getattr(model, ask)(proba).to_frame())
+    with pytest.raises(ValueError, match="trained on"):
+        loaded.calibrate(proba, truth)
+
+
+def test_what_could_not_be_loaded_is_refused_at_save_time(tmp_path):
+    path = tmp_path / "m.cset"
+    path.write_text("earlier")
+    pipeline = make_pipeline(FunctionTransformer(lambda X: X), Ridge())
+    with pytest.raises(cs.FormatError, match="without pickle"):
+        cs.ConformalRegressor(pipeline, nonconformity="absolute").fit(proba, y).save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    split().save(tmp_path / "a.cset")
+    return tmp_path / "a.cset"
+
+
+def test_a_file_cannot_ask_for_trust(saved):
+    model = {"m.skops": skops.io.dumps(FunctionTransformer(print))}
+    rewritten(saved, saved, lambda m: m["content"].update(ratio={"$model": "m.skops"}), **model)
+    with pytest.raises(cs.FormatError, match=r"builtins\.print, which could run code"):
+        cs.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda m: m.update(version=VERSION + 1), "Upgrade coverset"),
+        (lambda m: m.update(format="other"), "not a coverset file"),
+        (lambda m: m["content"].update({"$type": "pathlib.Path"}), "unknown type"),
+        (
+            lambda m: m["content"]["rules"][0]["scores"].update(shape=[10**15]),
+            "size that it declares",
+        ),
+        (lambda m: m["content"]["rules"][0]["scores"].update(dtype="O"), "size that it declares"),
+    ],
+)
+def test_newer_foreign_and_false_files(saved, edit, message):
+    with pytest.raises(cs.FormatError, match=message):
+        cs.load(rewritten(saved, saved, edit))
+
+
+def test_other_files(saved):
+    whole = saved.read_bytes()
+    for content, message in [
+        (pickle.dumps([1]), "not a coverset file"),
+        (whole[:-30], "cut short"),
+    ]:
+        saved.write_bytes(content)
+        with pytest.raises(cs.FormatError, match=message):
+            cs.load(saved)
+
+
+def test_a_member_that_declares_terabytes_is_not_read(saved):
+    with zipfile.ZipFile(saved, "a") as archive:
+        archive.writestr("huge.bin", b"")
+        archive.getinfo("huge.bin").file_size = 2**42
+    with pytest.raises(cs.FormatError, match="limit of 8 GiB"):
+        cs.load(saved)
+
+
+def test_fuzzed_bytes_load_as_they_were_or_are_refused(tmp_path):
+    rng, path, again, refused = np.random.default_rng(0), tmp_path / "f", tmp_path / "again", 0
+    for name in ("groups", "per-class", "online-auto", "venn-abers"):
+        cs.load(HERE / "version-1" / f"{name}.cset").save(path)
+        whole = path.read_bytes()
+        for _ in range(250):
+            start, length = rng.integers(len(whole)), rng.choice([1, 1, 4, 50])
+            patch = rng.bytes(rng.choice([0, length, length, 2 * length]))
+            path.write_bytes(whole[:start] + patch + whole[start + length :])
+            try:
+                cs.load(path).save(again)
+            except cs.FormatError:
+                refused += 1
+            else:
+                assert again.read_bytes() == whole
+    assert 800 < refused < 1000
+
+
+def test_fuzzed_manifests_are_refused(tmp_path):
+    rng = np.random.default_rng(1)
+
+    def spoil(manifest):
+        node = manifest["content"]
+        while True:
+            key = (
+                list(node)[rng.integers(len(node))]
+                if isinstance(node, dict)
+                else rng.integers(len(node))
+            )
+            if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.3:
+                node[key] = [-7, "junk", [[]], {"$type": "LAC"}, 1e308][rng.integers(5)]
+                return
+            node = node[key]
+
+    for path in KEPT:
+        for _ in range(8):
+            with pytest.raises(cs.FormatError):
+                cs.load(rewritten(path, tmp_path / "f", spoil, sealed=False))
