@@ -1,9 +1,11 @@
 """Train any classifier, and read its probabilities in a fixed order of classes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.dummy import DummyClassifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -19,6 +21,7 @@ from coverset.base.labels import (
 )
 from coverset.base.probabilities import probabilities
 from coverset.models.training import fitted_clone
+from coverset.parts.saved import Saveable
 
 
 def read_labels(y: Any) -> NDArray[Any]:
@@ -53,6 +56,31 @@ def train_classifier(
 
     model = BuiltinClassifier(effort=effort, random_state=seed)
     return model.fit(X, y, sample_weight=sample_weight, progress=progress)
+
+
+@dataclass(eq=False, repr=False)
+class Renumbered(Saveable):
+    """A classifier that learnt `classes_` as the numbers 0, 1, 2 and so on."""
+
+    model: Any
+    classes_: NDArray[Any]
+
+    def predict_proba(self, X: Any) -> Floats:
+        return model_probabilities(self.model, X)
+
+
+def train_on_part(estimator: Any, X: Any, y: Any, classes: NDArray[Any], **settings: Any) -> Any:
+    """`train_classifier`, for rows that may lack some of the `classes`."""
+    seen, codes = np.unique(y, return_inverse=True)
+    if len(seen) == 1:  # most classifiers refuse to learn one class
+        return DummyClassifier().fit(X, y)
+    try:
+        return train_classifier(estimator, X, y, **settings)
+    except ValueError:
+        if len(seen) == len(classes):
+            raise
+        # XGBoost, for one, takes only labels that count up from 0 without a gap.
+        return Renumbered(train_classifier(estimator, X, codes, **settings), seen)
 
 
 def model_probabilities(model: Any, X: Any) -> Floats:

@@ -12,7 +12,7 @@ from coverset.estimators.classes import (
     class_probabilities,
     model_classes,
     read_labels,
-    train_classifier,
+    train_on_part,
     with_new_labels,
 )
 from coverset.methods.split.calibration import given
@@ -170,7 +170,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
 
     def _train(self, X: Any, y: Any, every_y: Any, **settings: Any) -> Any:
         self.classes_ = np.unique(every_y)
-        return train_classifier(self.estimator, X, y, **settings)
+        return train_on_part(self.estimator, X, y, self.classes_, **settings)
 
     def _train_folds(self, X: Any, y: Any, ids: Any, **settings: Any) -> Any:
         from coverset.estimators.folds import fit_folded_classification

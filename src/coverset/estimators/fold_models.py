@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.dummy import DummyClassifier
 
 from coverset.base.arrays import Floats
 from coverset.base.rows import row_count, take_rows
-from coverset.estimators.classes import class_probabilities, model_probabilities, train_classifier
+from coverset.estimators.classes import (
+    class_probabilities,
+)
 from coverset.estimators.recognise import dense
 from coverset.methods.cross.intervals import as_cells, row_blocks
 from coverset.methods.cross.ridge import RidgeFit
@@ -57,31 +58,6 @@ class FoldForecasters(Saveable):
 
     def mean(self, X: Any) -> Floats:
         return np.asarray(sum(one.predict(X) for one in self.forecasters) / len(self.forecasters))
-
-
-@dataclass(eq=False, repr=False)
-class Renumbered(Saveable):
-    """A classifier that learnt `classes_` as the numbers 0, 1, 2 and so on."""
-
-    model: Any
-    classes_: NDArray[Any]
-
-    def predict_proba(self, X: Any) -> Floats:
-        return model_probabilities(self.model, X)
-
-
-def train_on_fold(estimator: Any, X: Any, y: Any, classes: NDArray[Any], **settings: Any) -> Any:
-    """`train_classifier`, for rows that may lack some of the `classes`."""
-    seen, codes = np.unique(y, return_inverse=True)
-    if len(seen) == 1:  # most classifiers refuse to learn one class
-        return DummyClassifier().fit(X, y)
-    try:
-        return train_classifier(estimator, X, y, **settings)
-    except ValueError:
-        if len(seen) == len(classes):
-            raise
-        # XGBoost, for one, takes only labels that count up from 0 without a gap.
-        return Renumbered(train_classifier(estimator, X, codes, **settings), seen)
 
 
 @dataclass(eq=False, repr=False)

@@ -34,7 +34,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     cv : int, splitter, "loo" or "oob", optional
         Use every row through CV+, jackknife+ or out-of-bag models, in place of one split.
     minmax : bool
-        With `cv`: wider intervals that promise 1 - alpha, not 1 - 2 alpha.
+        With `cv`: wider intervals with a stronger promise, which is 1 - alpha for "loo".
     group_by : column, list of columns or function of X, optional
         Coverage then holds within each group.
     condition_on : list of numeric columns or function of X, optional
