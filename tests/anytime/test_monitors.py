@@ -104,7 +104,8 @@ def test_the_jumper_agrees_with_its_definition_on_tied_values(steps):
     values = np.random.default_rng(steps).integers(8, size=5 + steps)
     slopes, accounts, wealth = np.linspace(-1, 1, 5), np.full(5, 0.2), []
     for now in range(5, len(values)):
-        draw, seen = uniform(np.array([now]), 0, TIE_STREAM)[0], values[: now + 1]
+        seen = values[: now + 1].astype(float)
+        draw = uniform(now + seen[-1:].view(np.int64), 0, TIE_STREAM)[0]
         p_value = np.mean(seen > values[now]) + draw * np.mean(seen == values[now])
         accounts = (0.99 * accounts + 0.01 * accounts.mean()) * (1 + slopes * (p_value - 0.5))
         wealth.append(accounts.sum())

@@ -96,7 +96,9 @@ def replay(
         _write(rows, result, np.argsort(order), output, prefix)
     if save is not None:
         stream.save(save)
-    facts = {"wrote": output and str(output), "saved": save and str(save), "rows": len(rows)}
+    facts: dict[str, Any] = {"wrote": output and str(output), "saved": save and str(save)}
+    facts["rows"] = len(rows)
+    facts["series"] = series and list(dict.fromkeys(name for name, _ in stream.tracks))
     facts |= {"truths": stream.judged, "coverage": stream.coverage if stream.judged else None}
     show(facts | _sizes(result, y, side) | {"guarantee": result.guarantee.to_dict()}, as_json)
 

@@ -25,7 +25,7 @@ def evidence(monitor: Monitor, ax: Axes | None = None) -> Axes:
     if logs.max(initial=0) > 10 * math.log(monitor.threshold):  # keep the threshold in sight
         ax.set_yscale("symlog", linthresh=10)
     else:
-        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(lambda power, _: f"$10^{{{power:.0f}}}$" if power else "1")
     ax.set(xlabel="Rows counted", ylabel="Evidence (e-value)")
     legend_above(ax)

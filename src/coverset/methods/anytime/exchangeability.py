@@ -75,7 +75,9 @@ class ExchangeabilityMonitor(Monitor):
         new, known = self._uncounted(new, ids, values=values), self.reference
         below, through = _earlier_counts(new) + _counts_in(known, new)
         before = len(known) + np.arange(len(new), dtype=np.int64)
-        ties = uniform(before, self.random_state, TIE_STREAM) * (through - below + 1)
+        # Keyed by the value too, or every stream would share the luck of one seed's first draws.
+        draws = uniform(before + new.view(np.int64), self.random_state, TIE_STREAM)
+        ties = draws * (through - below + 1)
         self._advance((before - through + ties) / (before + 1))
         new = np.sort(new)
         self.reference = np.insert(known, np.searchsorted(known, new), new)

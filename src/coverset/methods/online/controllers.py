@@ -133,7 +133,7 @@ class DtACI(RollingWindow):
 
 
 _FORECAST_SPAN = 20
-_SATURATION = 0.57  # the paper's C_sat for a coverage gap of 0.01 after 10,000 steps
+_SATURATION = 0.57  # the integrator saturates once coverage is off by 0.9 / log(steps)
 
 
 @dataclass(eq=False, repr=False)
