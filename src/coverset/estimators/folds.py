@@ -15,13 +15,12 @@ from coverset.base.errors import InputError
 from coverset.base.labels import rows_by_code
 from coverset.base.rows import take_rows
 from coverset.estimators.bagging import OutOfBag
-from coverset.estimators.classes import class_probabilities
+from coverset.estimators.classes import class_probabilities, train_on_part
 from coverset.estimators.fold_models import (
     FoldClassifiers,
     FoldForecasters,
     LeaveOneOutLines,
     announce_fits,
-    train_on_fold,
 )
 from coverset.estimators.recognise import ridge_penalty
 from coverset.estimators.splitting import draw_folds
@@ -199,7 +198,7 @@ def fit_folded_classification(
         return FoldedClassification(bag, _bagged(calibration, bag))
 
     def train(X: Any, y: Any, weights: Any, held_X: Any, _: Any) -> tuple[Any, Any]:
-        model = train_on_fold(
+        model = train_on_part(
             estimator, X, y, classes, sample_weight=weights, effort=effort, seed=seed
         )
         return model, class_probabilities(model, held_X, classes)
