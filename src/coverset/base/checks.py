@@ -125,3 +125,11 @@ def require_choice(name: str, value: Any, choices: Any) -> None:
         value is choice or (type(value) is type(choice) and value == choice) for choice in choices
     ):
         raise InputError(name, f"must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def read_count(name: str, value: Any, row: int | None = None) -> int:
+    """Check a whole number of steps or rows."""
+    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    if not (is_number and value >= 1 and float(value).is_integer()):
+        raise InputError(name, f"must be a whole number, 1 or more, not {value!r}.", row)
+    return int(value)

@@ -134,7 +134,7 @@ class Question:
 
     def _columns(self, result: Any) -> list[pl.Series]:
         if isinstance(result, cs.Sets):
-            return [_label_lists(result, self.as_text), pl.Series("size", result.size)]
+            return [label_lists(result, self.as_text), pl.Series("size", result.size)]
         if hasattr(result, "exceedance"):
             columns = {f"quantile_{q:.12g}": result.quantile(q) for q in self.quantiles}
             columns |= {f"exceeds_{value:.12g}": result.exceedance(value) for value in self.exceed}
@@ -153,7 +153,7 @@ def _known_groups(calibration: Any) -> list[Any] | None:
     return None if rule is None else rule.group_labels()
 
 
-def _label_lists(sets: Any, as_text: bool) -> pl.Series:
+def label_lists(sets: Any, as_text: bool) -> pl.Series:
     """Each set as a list or, for a text file, as JSON, whose "[" also keeps it from being run."""
     mask, keys = sets.mask, label_keys(sets.classes)
     codes = None

@@ -20,9 +20,8 @@ def inspect(
 
 
 def usual_level(saved: Any) -> tuple[Any, float | None]:
-    """The alpha and delta to use when none is given: a distributed calibration has only its own."""
-    rule = getattr(saved, "rules", [None])[0]
-    return rule.asked() if hasattr(rule, "asked") else (0.1, None)
+    """The alpha and delta to use when none is given. Some rules have only their own."""
+    return saved.rules[0].asked() if hasattr(saved, "rules") else (0.1, None)
 
 
 def describe(saved: Any, alpha: float | None = None, delta: float | None = None) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What commands print. Results go to standard output, and all else to standard error."""
 
 import json
-import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from coverset.base.errors import InputError
+from coverset.base.plain import json_ready
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FLAGS = {"random_state": "seed", "groups": "by", "group_by": "by", "X_target": "shift-to"}
@@ -77,18 +77,6 @@ def _readable(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.6g}"
     return f"{value:,}" if type(value) is int else str(value)
-
-
-def json_ready(value: Any) -> Any:
-    """`value` in strict JSON's types: infinity becomes "inf", and NaN null."""
-    if isinstance(value, Mapping):
-        return {str(name): json_ready(item) for name, item in value.items()}
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if value is None or isinstance(value, bool | int | float) else str(value)
 
 
 @contextmanager

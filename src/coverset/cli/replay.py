@@ -124,13 +124,13 @@ def _write(rows: Any, result: Any, places: Any, output: Path, prefix: str) -> No
     """Copy the table, in its own order, with the columns that `predict` would add."""
     import polars as pl
 
-    from coverset.cli.answers import _label_lists, inert
+    from coverset.cli.answers import inert, label_lists
     from coverset.cli.streaming import is_parquet, stream
 
     if inert(prefix) != prefix:
         raise cs.InputError("prefix", "would make a spreadsheet read the header as a formula.")
     if isinstance(result, cs.Sets):
-        added = pl.DataFrame([_label_lists(result, not is_parquet(output))])
+        added = pl.DataFrame([label_lists(result, not is_parquet(output))])
         added = added.with_columns(size=pl.Series(result.size))
     else:
         added = pl.DataFrame(result.columns(), nan_to_null=True)

@@ -1,12 +1,12 @@
 """The result of an audit: its verdict, and its forms as text, HTML and JSON."""
 
 import json
-import math
 import os
 from dataclasses import is_dataclass
 from typing import Any
 
 from coverset.base.files import atomic_path
+from coverset.base.plain import json_ready
 from coverset.methods.audit.columns import shown
 from coverset.methods.audit.planning import read_share
 from coverset.methods.audit.records import Audit, Finding
@@ -70,7 +70,7 @@ class Report(Audit):
         """Everything measured, in JSON's types: NaN becomes None, and infinity "inf"."""
         head = {"status": self.status, "verdict": self.verdict, "coverage": self.coverage}
         levels = [{"alpha": alpha, **vars(tally)} for alpha, tally in self.levels.items()]
-        return dict(_plain({**head, "n": self.n, **vars(self), "levels": levels}))
+        return dict(json_ready({**head, "n": self.n, **vars(self), "levels": levels}, _unpacked))
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """`to_dict` as text, which is also written to `path` if one is given."""
@@ -96,17 +96,9 @@ def _written(text: str, path: str | os.PathLike[str] | None) -> str:
     return text
 
 
-def _plain(value: Any) -> Any:
+def _unpacked(value: Any) -> Any:
     if isinstance(value, Guarantee):
-        value = value.to_dict()
-    elif isinstance(value, Finding):
-        value = {"text": str(value)} | {k: v for k, v in vars(value).items() if k != "mask"}
-    elif is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+        return value.to_dict()
+    if isinstance(value, Finding):
+        return {"text": str(value)} | {k: v for k, v in vars(value).items() if k != "mask"}
+    return vars(value) if is_dataclass(value) else value

@@ -6,12 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from coverset.base.arrays import Floats, to_numpy
-from coverset.base.checks import as_vector, require
+from coverset.base.checks import as_vector, read_count, require
 from coverset.base.errors import InputError
 from coverset.base.ranks import Level, read_rate
 from coverset.methods.anytime.betting import from_every_start, log_total
 from coverset.methods.anytime.monitor import Monitor
-from coverset.methods.online.stream import read_count
 from coverset.parts.guarantees import Guarantee
 from coverset.parts.rules.rule import rows_needed
 

@@ -151,6 +151,9 @@ class Anytime(Marginal):
 
     method = "anytime"
 
+    def asked(self) -> tuple[float, float]:
+        return 0.1, 0.05
+
     def threshold(self, level: Level, extras: Extras = NO_EXTRAS) -> float:
         if level.delta is None:
             raise InputError("delta", "is needed for a promise at every size. Try delta=0.05.")

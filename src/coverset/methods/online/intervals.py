@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverset.base.arrays import Floats, as_float64, to_numpy
-from coverset.base.checks import as_numbers, as_vector, flattened, require_choice
+from coverset.base.checks import as_numbers, as_vector, flattened, read_count, require_choice
 from coverset.base.errors import InputError
 from coverset.base.rows import shared_index
 from coverset.methods.online.blend import UNBIASED, BlendedMean
@@ -16,7 +16,6 @@ from coverset.methods.online.stream import (
     Ticket,
     Track,
     per_row,
-    read_count,
     read_keys,
     read_series,
     read_tracks,

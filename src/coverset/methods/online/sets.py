@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coverset.base.arrays import Floats, as_float64, by_blocks, to_numpy
+from coverset.base.checks import read_count
 from coverset.base.draws import read_seed
 from coverset.base.labels import class_columns, factorize
 from coverset.base.rows import row_count, shared_index
@@ -14,7 +15,6 @@ from coverset.methods.online.stream import (
     Ticket,
     Track,
     per_row,
-    read_count,
     read_keys,
     read_series,
     read_tracks,

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from coverset.base.checks import require_choice
+from coverset.base.checks import read_count, require_choice
 from coverset.base.errors import InputError, warn
 from coverset.base.labels import as_labels, label_key
 from coverset.base.ranks import Level, read_rate
@@ -240,14 +240,6 @@ def _read_step(step: Any) -> Fraction:
         return read_rate("step", step)
     except InputError:
         raise InputError("step", f"must lie between 0 and 1, such as 0.01, not {step!r}.") from None
-
-
-def read_count(name: str, value: Any, row: int | None = None) -> int:
-    """Check a whole number of steps or rows."""
-    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    if not (is_number and value >= 1 and float(value).is_integer()):
-        raise InputError(name, f"must be a whole number, 1 or more, not {value!r}.", row)
-    return int(value)
 
 
 def read_keys(name: str, values: Any, rows: int) -> list[Any]:

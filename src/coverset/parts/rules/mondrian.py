@@ -70,7 +70,7 @@ class Mondrian(Rule):
     def shortfall(self, level: Level, extras: Extras = NO_EXTRAS) -> str:
         parts, groups = self._parts_for(extras)
         short = np.unique(groups.codes[self.threshold(level, extras) == np.inf])
-        sizes = [_Sized(groups.labels[code], parts[code].n) for code in short]
+        sizes = [Counted(groups.labels[code], parts[code].n) for code in short]
         more = "" if isinstance(self.rule, Marginal) else ", and more with uneven weights"
         return (
             f"calibration has too few rows of the group {listed(sizes)}: "
@@ -93,7 +93,9 @@ class Mondrian(Rule):
 
 
 @dataclass
-class _Sized:
+class Counted:
+    """A label and its number of rows, for a message."""
+
     label: Any
     rows: int
 
@@ -133,7 +135,7 @@ class PerClass(Rule):
 
     def shortfall(self, level: Level, extras: Extras = NO_EXTRAS) -> str:
         short = np.flatnonzero((self.threshold(level, extras) == np.inf).any(axis=0))
-        sizes = [_Sized(self.labels[k], self.parts[k].n) for k in short]
+        sizes = [Counted(self.labels[k], self.parts[k].n) for k in short]
         level = level.per_group(len(self.labels))
         where = "each class"
         if isinstance(self.rule, Mondrian):

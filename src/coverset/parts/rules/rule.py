@@ -81,6 +81,10 @@ class Rule(Saveable):
         """Figures that the guarantee should report."""
         return {}
 
+    def asked(self) -> tuple[Any, float | None]:
+        """The `alpha` (one, or a list) and the `delta` to use where a command is given none."""
+        return 0.1, None
+
     def group_labels(self) -> list[Any] | None:
         """The groups that it tells apart, if any."""
         return None

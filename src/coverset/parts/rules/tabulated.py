@@ -10,7 +10,7 @@ from coverset.base.arrays import Floats, Ints
 from coverset.base.errors import InputError, listed
 from coverset.base.labels import places_in
 from coverset.base.ranks import Level
-from coverset.parts.rules.mondrian import _Sized
+from coverset.parts.rules.mondrian import Counted
 from coverset.parts.rules.rule import NO_EXTRAS, Extras, Rule, require_scores, rows_needed
 
 
@@ -105,7 +105,7 @@ class Tabulated(Rule):
         cells = []
         for cell in np.argwhere(is_short).tolist():
             names = tuple(keys[at] for keys, at in zip(axes.values(), cell, strict=True) if keys)
-            cells.append(_Sized(names if len(names) > 1 else names[0], int(sizes[*cell])))
+            cells.append(Counted(names if len(names) > 1 else names[0], int(sizes[*cell])))
         kind = " and ".join(name for name, keys in axes.items() if keys)
         return (
             f"calibration has too few rows of the {kind} {listed(cells)}: "
