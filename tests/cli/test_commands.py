@@ -248,3 +248,9 @@ def test_a_pipeline_saved_from_python(run, data):
     X.to_csv("new.csv", index=False)
     run("predict m.cset new.csv -o out.csv")
     np.testing.assert_allclose(pl.read_csv("out.csv")["upper"], model.predict_interval(X).upper)
+
+
+def test_a_pandas_index_is_no_feature(run, data):
+    data[["pred", "y"]].sample(frac=1, random_state=0).to_parquet("data.parquet")
+    run("fit data.parquet -t y --effort fast -o m.cset")
+    assert cs.load("m.cset").feature_names_in_.tolist() == ["pred"]

@@ -5,7 +5,7 @@ import pytest
 from lightgbm import LGBMRegressor
 from scipy import sparse
 from sklearn.compose import make_column_transformer
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
@@ -248,3 +248,37 @@ def test_bad_settings_leave_the_estimator_unfitted(settings, message):
         model.fit(*sales())
     with pytest.raises(NotFittedError):
         model.predict_interval(sales()[0])
+
+
+def test_labels_that_will_be_new_too_often_get_a_warning():
+    y = np.append(np.zeros(80, dtype=int), np.arange(1, 21))
+    model = cs.ConformalClassifier(DummyClassifier()).fit(np.zeros((100, 1)), y)
+    with pytest.warns(cs.CoverageWarning, match=r"20\.0% of new rows"):
+        model.predict_set(np.zeros((1, 1)), alpha=0.1)
+    assert len(model.predict_set(np.zeros((1, 1)), alpha=0.5)) == 1
+
+
+def test_a_trip_through_a_file_does_not_hide_a_leak(tmp_path):
+    X, y = sales()
+    X = X.assign(day=pd.date_range("2024", periods=600, freq="h"), code="07", flag=y > 9)
+    model = plain(DummyRegressor()).fit(X, y)
+    X.to_csv(tmp_path / "X.csv", index=False)
+    for dtype in (None, str):
+        with pytest.raises(ValueError, match=f"{600 - len(model.held_out_)} of these 600 rows"):
+            model.calibrate(pd.read_csv(tmp_path / "X.csv", dtype=dtype), y)
+    with pytest.raises(ValueError, match="Measure it on fresh rows"):
+        cs.audit(model, y, X)
+
+
+def test_common_slips_are_named():
+    X, y = sales()
+    table = X.assign(price=y)
+    with pytest.raises(ValueError, match="holds the target 'price' itself"):
+        plain().fit(table, table.price)
+    with pytest.raises(ValueError, match="not a column's name"):
+        plain().fit(table, "price")
+    model = plain().fit(X, y)
+    with pytest.raises(TypeError, match="lazy frame"):
+        model.predict_interval(pl.from_pandas(X).lazy())
+    with pytest.raises(TypeError, match="truths come second"):
+        cs.coverage(y, model.predict_interval(X))

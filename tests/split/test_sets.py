@@ -261,3 +261,12 @@ def test_tuning_never_sees_the_rows_that_calibrate(score):
 def test_labels_stay_text_in_a_notebook():
     sets = cs.calibrate_sets(["<b>"] * 9, [[1, 0]] * 9, classes=["<b>", "x"]).predict([[1, 0]])
     assert "&lt;b&gt;" in sets._repr_html_()
+
+
+@pytest.mark.parametrize("score", ["lac", "margin", "aps"])
+def test_a_repeated_row_keeps_its_label_when_served_alone(score):
+    for logits in np.random.default_rng(6).normal(0, 3, (100, 1, 9)):
+        copies = np.repeat(logits, 50, axis=0)
+        calibration = cs.calibrate_sets([3] * 50, copies, score=score, logits=True)
+        assert calibration.predict(logits).mask[0, 3]
+        assert calibration.p_values(logits)[0, 3] == 1

@@ -15,7 +15,14 @@ def row_count(table: Any) -> int:
         return int(shape[0]) if len(shape) else 1
     if isinstance(table, str):
         return 1
+    require_eager(table)
     return len(table) if hasattr(table, "__len__") else len(np.atleast_1d(np.asarray(table)))
+
+
+def require_eager(table: Any) -> None:
+    """Refuse a frame whose rows are not in memory."""
+    if hasattr(table, "collect"):
+        raise TypeError("This is a lazy frame. Call .collect() on it, or see coverset.distributed.")
 
 
 def take_rows(table: Any, rows: Ints) -> Any:
@@ -35,6 +42,7 @@ def take_rows(table: Any, rows: Ints) -> Any:
 
 def column_names(table: Any) -> list[Any] | None:
     """The names of a frame's columns, or None for anything that has none."""
+    require_eager(table)
     names = getattr(table, "column_names", getattr(table, "columns", None))
     return None if names is None else list(names)
 

@@ -144,8 +144,12 @@ class Audited:
         else:
             left_out.add(self.pred or self.target)
         schema = self.table.frame.schema
-        kept = [name for name in schema if name not in left_out and not schema[name].is_nested()]
-        return {name.strip(): self._values(name) for name in kept if name.strip()}
+        kept = [
+            name
+            for name in self.table.named_columns
+            if name not in left_out and not schema[name].is_nested()
+        ]
+        return {name.strip(): self._values(name) for name in kept}
 
     def _values(self, name: str) -> Any:
         if self.table.holds_numbers(name):

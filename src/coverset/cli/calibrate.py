@@ -158,7 +158,7 @@ def _weights(
         *rows.expand(drop),
         *(rows.find(columns[key]) for key in {"target", "ids"} & set(columns)),
     }
-    shared = [name for name in rows.frame.columns if name not in unused and ahead.find(name)]
+    shared = [name for name in rows.named_columns if name not in unused and ahead.find(name)]
     if not shared:
         raise ahead.error(None, None, f"it shares no feature column with {rows.source.name}.")
     columns["shift"] = {name: rows.holds_numbers(name) for name in shared}

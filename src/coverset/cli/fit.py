@@ -144,7 +144,7 @@ def _features(rows: "Table", target: str, drop: list[str] | None, text: list[str
     import polars as pl
 
     unused, as_text = {rows.column(target).name, *rows.expand(drop)}, rows.expand(text)
-    names = [name for name in rows.frame.columns if name not in unused and name.strip()]
+    names = [name for name in rows.named_columns if name not in unused]
     if not names:
         raise rows.error(None, None, f"it has no column besides {target!r} to learn from.")
     try:

@@ -25,6 +25,7 @@ from coverset.cli.layout import Layout, find_layout, folded
 ROW = "\x00row"
 """The column that carries each row's number while a file is read."""
 _MOSTLY = 0.5
+_INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+|_duplicated_\d+")
 _MOST_CELLS = 2_000_000_000
 
 
@@ -160,6 +161,11 @@ class Table:
     def take(self, rows: Any) -> "Table":
         """The rows at the given positions."""
         return Table(self.source, self.frame[rows], self.row_numbers[rows])
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns, less any that only hold a pandas index."""
+        return [name for name in self.frame.columns if not _INDEX.fullmatch(name.strip())]
 
     def find(self, name: str) -> str | None:
         """The file's own spelling of a column's name, or None if it has no such column."""

@@ -128,7 +128,11 @@ class ConformalEstimator(TableEstimator):
         y = self.check(X, y, X_target=X_target, ids=ids)
         if getattr(self, "trained_on_", None) is not None:
             fitted, X, rows = self.from_state(self.state()), self._matched(X), np.arange(len(y))
-            self.trained_on_.refuse_leak(X, y)
+            self.trained_on_.refuse_leak(
+                X,
+                y,
+                "Calibrate on fresh rows; `fit` has already calibrated on rows that it held out.",
+            )
         elif self.estimator is None:
             raise NotFittedError("There is no model yet. Call `fit`, or pass a trained estimator.")
         else:
@@ -147,8 +151,20 @@ class ConformalEstimator(TableEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        if isinstance(y, str):
+            raise InputError("y", f"must hold the values, not a column's name. Pass frame[{y!r}].")
         shared_index(X=X, y=y, **per_row)
+        for name in set(_target_names(y) or ()) & set(column_names(X) or ()):
+            truths = y[name] if column_names(y) else y
+            if np.array_equal(np.asarray(X[name]), np.asarray(truths)):
+                raise InputError("X", f"holds the target {name!r} itself. Drop that column.")
         return self._read_target(y)
+
+    def require_unseen(self, X: Any, y: Any) -> None:
+        """Refuse to measure coverage on rows that `fit` trained on."""
+        X = self._matched(X)
+        if self.trained_on_ is not None:
+            self.trained_on_.refuse_leak(X, y, "Measure it on fresh rows.")
 
     def _shift_option(self) -> str:
         return "weights"

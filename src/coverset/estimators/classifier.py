@@ -7,6 +7,8 @@ from sklearn.base import ClassifierMixin
 
 from coverset.base.arrays import Floats, Ints
 from coverset.base.checks import require_choice
+from coverset.base.errors import warn
+from coverset.base.ranks import Level, each_level
 from coverset.estimators.base import ConformalEstimator, FitOptions, index_of, with_index
 from coverset.estimators.classes import (
     class_probabilities,
@@ -135,6 +137,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     ) -> Any:
         """Label sets that miss at the rate `alpha`. See `SetCalibration.predict`."""
         X = self._matched(X)
+        if self.novel_share_:
+            each_level(alpha, None, self._warn_of_novel_labels)
         if self.calibration_ is None:
             require_theorem("folds", *given(delta=delta))
             return self.predictor_.sets(
@@ -145,6 +149,14 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
             proba, alpha=alpha, delta=delta, nonempty=nonempty, ids=ids, **self._extras(X)
         )
         return with_index(found, X)
+
+    def _warn_of_novel_labels(self, level: Level) -> None:
+        if self.novel_share_ > level.alpha:
+            warn(
+                f"About {self.novel_share_:.1%} of new rows will have a label that was never seen, "
+                f"which no set can hold, so alpha={float(level.alpha):g} is out of reach. Merge "
+                'rare labels into one, such as "other".'
+            )
 
     @property
     def estimator_(self) -> Any:
@@ -168,26 +180,33 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
     def _read_target(self, y: Any) -> Any:
         return read_labels(y)
 
+    def _learn_classes(self, y: Any) -> None:
+        self.classes_, counts = np.unique(y, return_counts=True)
+        # New labels turn up about as often as labels that were seen just once (Good 1953).
+        self.novel_share_ = float((counts == 1).sum() / len(y))
+
     def _train(self, X: Any, y: Any, every_y: Any, **settings: Any) -> Any:
-        self.classes_ = np.unique(every_y)
+        self._learn_classes(every_y)
         return train_on_part(self.estimator, X, y, self.classes_, **settings)
 
     def _train_folds(self, X: Any, y: Any, ids: Any, **settings: Any) -> Any:
         from coverset.estimators.folds import fit_folded_classification
 
-        self.classes_ = np.unique(y)
+        self._learn_classes(y)
         return fit_folded_classification(
             self.estimator, self._score(), X, y, self.classes_, ids=ids, **settings
         )
 
     def _adopt(self, X: Any, y: Any) -> Ints:
         self.predictor_ = self.estimator
-        self.classes_ = model_classes(self.estimator, X)
+        self.classes_, self.novel_share_ = model_classes(self.estimator, X), 0.0
         return np.arange(len(y))
 
     def _calibrate(self, X: Any, y: Any, ids: Any, X_target: Any) -> Any:
         if hasattr(self.predictor_, "classes_"):
-            self.classes_ = with_new_labels(self.classes_, y)
+            known, self.classes_ = self.classes_, with_new_labels(self.classes_, y)
+            new = (len(self.classes_) - len(known)) / len(y)
+            self.novel_share_ = max(self.novel_share_, new)
         proba, class_weights = class_probabilities(self.predictor_, X, self.classes_), None
         if X_target is not None and self.shift == "label":
             from coverset.methods.shift import label_shift

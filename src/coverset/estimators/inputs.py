@@ -47,7 +47,9 @@ class Inputs(Saveable):
             return X.select(self.names) if hasattr(X, "column_names") else X[self.names]
         if self.width is not None and (width := _width(X)) != self.width:
             if width is None:
-                raise ValueError("X must be a table. Reshape your data: a single row is [row].")
+                raise ValueError(
+                    "X must be a table, as at fit. Reshape your data: a single row is X[[0]] or frame.iloc[[0]], and records need pd.DataFrame(records)."
+                )
             raise ValueError(
                 f"X has {width} features, but {owner} is expecting {self.width} features as input."
             )

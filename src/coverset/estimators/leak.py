@@ -7,9 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from coverset.base.arrays import Ints, is_foreign, to_numpy
+from coverset.base.arrays import Ints
 from coverset.base.draws import mix
-from coverset.base.rows import column_names, row_count
+from coverset.base.rows import row_count
+from coverset.models.columns import (
+    NUMBER_STYLES,
+    Cells,
+    Columns,
+    as_days,
+    distinct_texts,
+    is_blank,
+    parse,
+)
 from coverset.parts.saved import Saveable
 
 Hashes = NDArray[np.int64]
@@ -47,7 +56,7 @@ class TrainingRows(Saveable):
         rate = min(1.0, rate + 0.05 * repeats / len(training))
         return cls(hashes, float(rate), [int(given[training].sum()), int(given.sum())])
 
-    def refuse_leak(self, X: Any, y: Any) -> None:
+    def refuse_leak(self, X: Any, y: Any, remedy: str) -> None:
         """Raise if more rows were trained on than repetition in the data explains."""
         given = row_hashes(X, y)
         seen, n = int(np.isin(given, self.hashes).sum()), len(given)
@@ -55,13 +64,12 @@ class TrainingRows(Saveable):
         if chance < _FALSE_REFUSAL or int(given.sum()) in self.totals:
             raise ValueError(
                 f"{seen:,} of these {n:,} rows are rows that `fit` trained on. A model errs less "
-                "on those, so this leak would make the results too narrow and void the guarantee. "
-                "Calibrate on fresh rows; `fit` has already calibrated on rows that it held out."
+                f"on those, so this leak would overstate its coverage. {remedy}"
             )
 
 
 def row_hashes(X: Any, y: Any) -> Hashes:
-    """A hash of each row that ignores whether it comes as a frame, an array or a sparse matrix."""
+    """A hash of each row that is the same from a frame, an array, a sparse matrix or a file."""
     total = np.zeros(row_count(y), dtype=np.int64)
     columns = _columns(y)
     if sparse.issparse(X):
@@ -74,29 +82,37 @@ def row_hashes(X: Any, y: Any) -> Hashes:
     return total
 
 
-def _columns(table: Any) -> list[NDArray[Any]]:
-    if (names := column_names(table)) is not None:
-        is_pandas = hasattr(table, "iloc")
-        return [
-            np.asarray(table.iloc[:, i] if is_pandas else table[n]) for i, n in enumerate(names)
-        ]
+def _columns(table: Any) -> list[Cells]:
     try:
-        cells = to_numpy(table) if is_foreign(table) else np.asarray(table)
-    except ValueError:  # ragged rows, such as lists of tokens
-        cells = np.array([str(row) for row in table])
-    return list(cells.reshape(len(cells), -1).T)
+        columns = Columns(table)
+        return [columns[place] for place in range(len(columns.names))]
+    except ValueError:  # not a table: only the user's own model knows how to read it
+        return [np.array([str(row) for row in table], dtype=object)]
 
 
-def _cell_hashes(cells: NDArray[Any], places: NDArray[Any]) -> Hashes:
+def _cell_hashes(cells: Cells, places: NDArray[Any]) -> Hashes:
     """A zero hashes to zero, so sparse and dense rows agree."""
-    if cells.dtype.kind in "biuf":
-        numbers = cells.astype(np.float64) + 0.0
-        bits = np.where(np.isnan(numbers), np.nan, numbers).view(np.int64)
+    if cells.dtype.kind in "biufM":
+        bits = _number_bits(as_days(cells) if cells.dtype.kind == "M" else cells)
     else:
-        from pandas import isna
         from pandas.util import hash_array
 
-        text = np.fromiter(map(str, cells), dtype=object, count=len(cells))
-        text[isna(cells)] = ""
-        bits = hash_array(text).view(np.int64)
+        # A trip through a file turns numbers and dates into text, and text into numbers.
+        texts, codes = distinct_texts(cells)
+        values = np.array([_value_of(text) for text in texts])
+        is_word = np.isnan(values) & ~np.array([is_blank(text) for text in texts], dtype=bool)
+        words = hash_array(np.array(texts, dtype=object)).view(np.int64)
+        bits = np.where(is_word, words, _number_bits(values))[codes]
     return np.asarray(mix(mix(bits) * (2 * places.astype(np.int64) + 1)))
+
+
+def _value_of(text: str) -> float:
+    number = parse(text, NUMBER_STYLES[0])
+    return parse(text, "ISO") if np.isnan(number) and text[:4].isdigit() else number
+
+
+def _number_bits(values: Cells) -> Hashes:
+    """Single precision, as the last bits of a number need not survive a file."""
+    with np.errstate(over="ignore"):
+        numbers = values.astype(np.float32) + 0
+    return np.where(np.isnan(numbers), np.float32("nan"), numbers).view(np.int32).astype(np.int64)

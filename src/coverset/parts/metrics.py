@@ -18,8 +18,17 @@ def _mean(values: Array) -> float:
     return float(to_numpy(values).mean())
 
 
+def _require_result_first(result: Any) -> None:
+    if not hasattr(result, "guarantee"):
+        raise TypeError(
+            f"The first argument must be one result of `predict`, not a {type(result).__name__}. "
+            "The truths come second."
+        )
+
+
 def coverage(result: Intervals | Sets, y: Any) -> float:
     """The share of rows whose interval or set holds the truth."""
+    _require_result_first(result)
     return _mean(result.contains(y))
 
 
@@ -49,6 +58,7 @@ def interval_score(intervals: Intervals, y: Any, *, alpha: float | None = None) 
     `alpha` defaults to the intervals' own. An empty interval is scored as its point prediction, and
     as infinite if there is none.
     """
+    _require_result_first(intervals)
     intervals.require_paired("y", y)
     rate = float(read_rate("alpha", intervals.guarantee.alpha if alpha is None else alpha))
     truth: Floats = to_numpy(as_vector("y", y))

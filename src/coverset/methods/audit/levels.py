@@ -8,7 +8,7 @@ import numpy as np
 from coverset.base.arrays import Ints
 from coverset.base.errors import InputError, muted
 from coverset.base.ranks import read_rate
-from coverset.base.rows import row_count, take_rows
+from coverset.base.rows import row_count, shared_index, take_rows
 from coverset.methods.audit.examine import Rows
 from coverset.methods.audit.outcomes import read_outcomes
 from coverset.methods.audit.records import Tally
@@ -57,6 +57,11 @@ def _predicted(source: Any, y: Any, X: Any, alpha: float | None, inputs: dict[st
         raise InputError("result", "is a calibration, so it needs `pred=` or `proba=` too.")
     if predict is not None and X is None:
         raise InputError("X", "is missing. A model needs the rows to predict.")
+    if hasattr(source, "require_unseen"):
+        if np.ndim(X) == 1 and np.ndim(y) == 2:
+            raise InputError("y", "is a table. The truths come first: audit(model, y, X).")
+        shared_index(X=X, y=y)
+        source.require_unseen(X, y)
     predict, inputs = (source.predict, inputs) if predict is None else (predict, {"X": X, **inputs})
     result = predict(**inputs, alpha=alpha or USUAL_ALPHA)
     result.require_paired("y", y)

@@ -22,7 +22,7 @@ from coverset.parts.rules.rule import Rule, read_extras
 from coverset.parts.rules.weighted import LabelShift
 from coverset.parts.scores.names import choose_set_score
 from coverset.parts.scores.probabilities import Probabilities, read_classes
-from coverset.parts.scores.sets import SetScore
+from coverset.parts.scores.sets import SetScore, tie_slack
 
 
 def calibrate_sets(
@@ -230,9 +230,19 @@ class SetCalibration(Calibration):
 
         def block_values(rows: slice) -> Array:
             block = table.block(rows)
-            scores = as_float64(self.score.scores(block, table.draws_for(self.score, block, rows)))
-            ties = to_numpy(table.draws(block, rows, TIE_STREAM)) if smoothed else 1.0
-            return like(self.rules[0].p_values(to_numpy(scores), ties, extras.take(rows)), block)
+            u, rule, own = (
+                table.draws_for(self.score, block, rows),
+                self.rules[0],
+                extras.take(rows),
+            )
+            scores = to_numpy(as_float64(self.score.scores(block, u)))
+            slack = tie_slack(scores)
+            values = rule.p_values(scores - slack, 1.0, own)
+            if smoothed:
+                ties = to_numpy(table.draws(block, rows, TIE_STREAM))
+                untied = rule.p_values(scores + slack, 0 * ties, own)
+                values = untied + ties * (values - untied)
+            return like(values, block)
 
         return by_blocks(table.matrix, block_values)
 

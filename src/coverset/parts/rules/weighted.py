@@ -60,10 +60,10 @@ class Weighted(Rule):
     def p_values(self, scores: Floats, u: Any, extras: Extras = NO_EXTRAS) -> Floats:
         known, below = self.steps
         if below[-1] == 0:
-            return np.ones_like(scores) * u
+            return np.asarray(np.ones_like(scores) * u)
         own = np.asarray(self.new_weights(extras) / self.unit)
         own = own[:, None] if own.ndim == 1 else own
-        under, through = (below[np.searchsorted(known[:-1], scores, s)] for s in ("left", "right"))  # type: ignore[call-overload]
+        under, through = (below[np.searchsorted(known[:-1], scores, s)] for s in ("left", "right"))
         return np.asarray((below[-1] - through + u * (through - under + own)) / (below[-1] + own))
 
     @cached_property

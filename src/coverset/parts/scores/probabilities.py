@@ -11,7 +11,7 @@ from coverset.base.errors import InputError, listed
 from coverset.base.labels import as_labels, label_keys, places_in
 from coverset.base.probabilities import as_class_matrix, probabilities
 from coverset.base.rows import column_names
-from coverset.parts.scores.sets import SetScore
+from coverset.parts.scores.sets import SetScore, tie_slack
 
 
 def read_classes(classes: Any, proba: Any, y: Any = ()) -> tuple[NDArray[Any], list[Any] | None]:
@@ -97,9 +97,11 @@ class Probabilities(NamedTuple):
 
     def members(self, score: SetScore, threshold: float | Floats) -> Array:
         """Which labels score within a threshold: one for all, one a row, or a column a class."""
-        limit: Any = threshold
-        if not isinstance(threshold, float):
-            limit = like(threshold[:, None] if threshold.ndim == 1 else threshold, self.matrix)
+        limit: Any = threshold + tie_slack(threshold)
+        if isinstance(limit, float):
+            limit = float(limit)
+        else:
+            limit = like(limit[:, None] if limit.ndim == 1 else limit, self.matrix)
         is_shared = isinstance(limit, float) or limit.shape[0] == 1
 
         def work(rows: slice) -> Array:

@@ -3,8 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from coverset.base.arrays import Array, as_float64, namespace, pick, row_counts
 from coverset.parts.scores.settings import Score
+
+
+def tie_slack(scores: Any) -> Any:
+    """How far apart two scores can be and still be a tie.
+
+    A model's last bits vary with its batch. Where rows repeat, the threshold is a score that many
+    rows have, and they must not fall out of their sets when they are served one at a time. The
+    noise shrinks towards probabilities of 0 and 1, where a confident model's scores crowd.
+    """
+    size = np.minimum(np.abs(scores), 2.0)
+    return 1e-15 + 1e-12 * np.minimum(size, np.abs(1 - size))
 
 
 class SetScore(Score):
