@@ -219,3 +219,11 @@ def test_saving_keeps_the_answers(named, tmp_path):
         before, after = (one.predict(new, alpha=0.4) for one in (calibration, loaded))
         assert before.to_frame().equals(after.to_frame())
         assert before.guarantee == after.guarantee
+
+
+@pytest.mark.parametrize(("count", "minmax"), [(2, False), (2, True), (20, False)])
+def test_the_last_bits_of_a_repeated_row_do_not_drop_its_label(count, minmax):
+    calibration = cs.calibrate_cross_sets(
+        [0] * 20, [[0.7, 0.3]] * 20, folds=np.arange(20) % count, minmax=minmax
+    )
+    assert calibration.predict([[[0.7 - 4e-16, 0.3]]] * count).labels == [[0]]

@@ -126,6 +126,17 @@ def test_degenerate_designs(estimator):
         assert_exact(estimator, design(X), Y, design(NEW))
 
 
+def test_a_row_of_zeros_is_equally_far_from_all_by_the_cosine():
+    table, new = np.pad(X, [(0, 0), (0, 2)]), np.pad(NEW, [(0, 0), (0, 2)])
+    model, found = cs.FullConformalRegressor(KNeighborsRegressor(metric="cosine")), []
+    for size in (0, 1):  # at 1, each of the two rows has a direction of its own
+        table[0], new[0] = size * np.eye(table.shape[1])[-2:]
+        intervals = model.fit(table, Y).predict_interval(new, alpha=0.2)
+        found.append([intervals.lower, intervals.upper])
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(*found)
+
+
 def test_a_truth_on_the_boundary_is_inside():
     line = np.arange(30.0)[:, None] / 7
     for estimator, y in (

@@ -162,3 +162,11 @@ def test_every_recipe_answers_alike_after_saving(tmp_path):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(cs.InputError, match=message):
         call()
+
+
+def test_the_last_bits_of_a_repeated_score_do_not_change_its_flag():
+    noisy = 0.3 + np.spacing(0.3) * np.arange(-8, 9)
+    assert calibrate_recall([1] * 99, [0.3] * 99).predict(noisy).flagged.all()
+    assert calibrate_multilabel([[1]] * 99, [[0.3]] * 99).predict(noisy[:, None]).mask.all()
+    precision = calibrate_precision([0] * 500 + [1] * 500, [0.3] * 500 + [0.8] * 500)
+    assert precision.predict([*noisy, 0.8]).flagged.tolist() == [False] * 17 + [True]

@@ -22,7 +22,7 @@ from coverset.parts.results.sets import Sets, fill_empty
 from coverset.parts.scores.names import choose_set_score
 from coverset.parts.scores.probabilities import Probabilities, read_classes
 from coverset.parts.scores.ranked import RankedScore
-from coverset.parts.scores.sets import SetScore
+from coverset.parts.scores.sets import SetScore, tie_slack
 
 
 def calibrate_cross_sets(
@@ -190,6 +190,7 @@ class CrossSetCalibration(CrossCalibration):
             return self.score.scores(proba, cells.draws_for(self.score, proba, rows))
 
         scores, known = by_blocks(cells.matrix, score).reshape(block.shape), self.ascending[0]
+        scores = scores - tie_slack(scores)
         if self.minmax:
             return np.asarray(np.searchsorted(self.pooled[0].sorted_scores, scores.min(axis=1)))
         if folds == self.n:

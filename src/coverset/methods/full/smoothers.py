@@ -61,14 +61,20 @@ class NeighbourSmoother:
         self, X: Floats, y: Floats, count: int, distance: Pairwise, by_distance: bool
     ) -> None:
         self.X, self.y, self.count = X, y, count
-        self.distance, self.by_distance = distance, by_distance
+        self.metric, self.by_distance = distance, by_distance
         found = []
         for rows in row_blocks(len(X), len(X)):
-            gaps = distance(X[rows], X)
+            gaps = self._gaps(X[rows])
             np.fill_diagonal(gaps[:, rows], np.inf)
             found.append([*self._nearest(gaps, count), *self._nearest(gaps, count - 1)[1:]])
         # The weight and weighted truth of each row's neighbours, and of all but the last of them.
         self.radius, self.weight, self.total, self.inner_weight, self.inner_total = np.hstack(found)
+
+    def _gaps(self, X: Floats) -> Floats:
+        """A row of zeros has no cosine. As in scikit-learn, it lies at a right angle to all."""
+        gaps = self.metric(X, self.X)
+        gaps[np.isnan(gaps)] = 1.0
+        return gaps
 
     def _weigh(self, gaps: Floats) -> Any:
         return 1 / np.maximum(gaps, _NEAREST) if self.by_distance else np.isfinite(gaps) * 1.0
@@ -79,7 +85,7 @@ class NeighbourSmoother:
         return radius, weights.sum(axis=1), np.einsum("ij,j->i", weights, self.y)
 
     def with_each_row(self, X: Floats) -> tuple[Floats, Floats, Any, Floats]:
-        gaps = self.distance(X, self.X)
+        gaps = self._gaps(X)
         _, weight, total = self._nearest(gaps, self.count)
         centre, displaces = total / weight, gaps < self.radius
         joining = (gaps <= self.radius) * self._weigh(gaps)

@@ -13,6 +13,17 @@ from coverset.base.rows import shared_index
 from coverset.methods.risk.control import RiskCalibration
 from coverset.parts.results.decisions import Flags
 
+_NOISE = 2.0**-44
+
+
+def moved(scores: Floats, way: int) -> Floats:
+    """`scores` moved up (`way` 1) or down, past the last bits that vary with a model's batch.
+
+    Where rows repeat, a threshold right at their score would pass them in one batch and not in
+    the next.
+    """
+    return np.asarray(np.nextafter(scores + way * _NOISE * abs(scores), way * np.inf))
+
 
 def read_scores(scores: Any) -> Floats:
     """One finite score a row."""

@@ -18,7 +18,7 @@ from coverset.base.rows import shared_index
 from coverset.methods.probabilities.calibration import read_table
 from coverset.methods.risk.control import RiskCalibration, read_thresholds
 from coverset.methods.risk.evidence import RiskEvidence
-from coverset.methods.risk.flagging import FlagCalibration, read_cases
+from coverset.methods.risk.flagging import FlagCalibration, moved, read_cases
 from coverset.parts.results.decisions import Answers
 from coverset.parts.scores.probabilities import read_classes
 
@@ -98,7 +98,7 @@ def _by_rank(ordered: Floats) -> Floats:
     n = len(ordered)
     count = math.isqrt(n) // 2 + 1
     above = n * np.arange(1, count) ** 2 // count**2
-    return np.append(np.nextafter(ordered[n - 1 - above], np.inf), -np.inf)
+    return np.append(moved(ordered[n - 1 - above], 1), -np.inf)
 
 
 class PrecisionCalibration(FlagCalibration):

@@ -14,7 +14,7 @@ from coverset.base.labels import as_labels, label_key
 from coverset.base.rows import shared_index
 from coverset.methods.risk.control import RiskCalibration
 from coverset.methods.risk.evidence import RiskEvidence
-from coverset.methods.risk.flagging import FlagCalibration, read_cases
+from coverset.methods.risk.flagging import FlagCalibration, moved, read_cases
 from coverset.parts.results.boxes import output_names, read_outputs
 from coverset.parts.results.sets import Sets
 
@@ -33,7 +33,7 @@ def calibrate_recall(y: Any, scores: Any, *, positive: Any = None) -> "RecallCal
 
     Examples
     --------
-    >>> calibrate_recall([1] * 9, [1, 2, 3, 4, 5, 6, 7, 8, 9]).threshold(alpha=0.2)
+    >>> round(calibrate_recall([1] * 9, [1, 2, 3, 4, 5, 6, 7, 8, 9]).threshold(alpha=0.2), 9)
     2.0
     """
     is_positive, values = read_cases(y, scores, positive)
@@ -98,7 +98,7 @@ def _misses(ordered: Floats, shares: Floats, n: int, *, binary: bool) -> dict[st
     first = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
     totals = np.cumulative_sum(shares, include_initial=True)[first]
     evidence = RiskEvidence(totals, np.full(len(first), n), binary, "monotone")
-    return {"thresholds": ordered[first], "evidence": evidence, "n": n}
+    return {"thresholds": moved(ordered[first], -1), "evidence": evidence, "n": n}
 
 
 class RecallCalibration(FlagCalibration):
