@@ -72,6 +72,12 @@ def worked_example() -> None:
         "Estimated weights": weighted.predict(new_pred, weights=ratio(X_new)),
         "Online default": cs.OnlineIntervals().calibrate(y, pred).replay(y_new, new_pred),
     }
+
+    def alarm(iv):
+        if iv.guarantee.kind == "long-run":
+            return "does not apply"
+        return cs.CoverageMonitor.of(iv.guarantee).update(iv.contains(y_new)).alarm_at or "none"
+
     table(
         "Shifted example | Coverage | Infinite | Alarm at row",
         (
@@ -79,7 +85,7 @@ def worked_example() -> None:
                 name,
                 f"{cs.coverage(iv, y_new):.3f}",
                 f"{np.isinf(iv.width).mean():.1%}",
-                cs.CoverageMonitor.of(iv.guarantee).update(iv.contains(y_new)).alarm_at or "none",
+                alarm(iv),
             )
             for name, iv in results.items()
         ),

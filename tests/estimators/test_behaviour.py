@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
@@ -115,7 +116,7 @@ def test_calibrating_again_replaces_the_calibration():
     for model in (plain().fit(X, y), plain(pipeline(Ridge()).fit(X, y)).calibrate(*sales(seed=2))):
         model.calibrate(fresh, truth)
         expected = cs.conformal_quantile(abs(truth - model.predict(fresh)))
-        assert model.calibration_.thresholds() == expected
+        assert model.calibration_.thresholds() == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_trained_pair_is_cqr():
@@ -127,7 +128,8 @@ def test_a_trained_pair_is_cqr():
     )
     lower, upper = (end.predict(X[:, None]) for end in pair)
     calibration = cs.calibrate_intervals(y[100:], lower=lower[100:], upper=upper[100:])
-    np.testing.assert_array_equal(found.upper, calibration.predict(lower=lower, upper=upper).upper)
+    expected = calibration.predict(lower=lower, upper=upper).upper
+    np.testing.assert_allclose(found.upper, expected, rtol=1e-12)
 
 
 def test_calibrating_on_training_rows_is_refused():
@@ -234,7 +236,7 @@ def test_a_label_shift_is_corrected():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"cv": 3, "group_by": "region"}, "`cv` cannot be combined with `groups`"),
+        ({"cv": 3, "group_by": "region"}, "`cv` cannot be combined with `group_by`"),
         ({"cv": 3, "ordered": True}, "train on the future"),
         ({"group_by": "city"}, "names the column 'city'"),
         ({"calibration_size": 1.5}, "share below 1"),
@@ -282,3 +284,33 @@ def test_common_slips_are_named():
         model.predict_interval(pl.from_pandas(X).lazy())
     with pytest.raises(TypeError, match="truths come second"):
         cs.coverage(y, model.predict_interval(X))
+
+
+class BatchNoise(DummyRegressor):
+    """Predicts a little differently for a lone row, as matrix libraries do."""
+
+    def predict(self, X):
+        return np.full(len(X), np.nextafter(1000.0, 0) if len(X) == 1 else 1000.0)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_a_repeated_row_stays_covered_when_served_alone(cv):
+    model = plain(BatchNoise(), cv=cv).fit(np.zeros((90, 1)), np.full(90, 1000.5))
+    assert model.predict_interval(np.zeros((1, 1))).contains([1000.5]).all()
+
+
+def test_a_trained_model_gets_its_columns_in_its_own_order():
+    X = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["a b", "c"])
+    trained = LGBMRegressor(n_estimators=20, verbose=-1).fit(X, X.c)
+    model = cs.ConformalRegressor(trained).calibrate(X[["c", "a b"]], X.c)
+    np.testing.assert_array_equal(model.predict(X), trained.predict(X))
+
+
+def test_full_conformal_does_not_favour_the_last_row():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(60):
+        y = rng.integers(2, size=23)
+        model = cs.FullConformalClassifier(KNeighborsClassifier(5, algorithm="brute"))
+        sets = model.fit(np.zeros((19, 1)), y[:19]).predict_set(np.zeros((4, 1)), alpha=0.45)
+        covered.append(cs.coverage(sets, y[19:]))
+    assert np.mean(covered) > 0.55

@@ -49,6 +49,15 @@ def muted() -> Iterator[None]:
         _MUTED.reset(token)
 
 
+def nearest_first(name: object, names: Sequence[object]) -> list[object]:
+    """`names`, with any that `name` may be a slip for in front."""
+    from difflib import get_close_matches
+
+    spelled = {str(known).casefold(): known for known in names}
+    near = [spelled[text] for text in get_close_matches(str(name).casefold(), spelled)]
+    return near + [known for known in names if known not in near]
+
+
 def listed(items: Sequence[object], most: int = 5) -> str:
     """The first few items, for a message."""
     shown = ", ".join(repr(item) for item in items[:most])

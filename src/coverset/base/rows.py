@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from coverset.base.arrays import Ints, is_foreign, like, namespace
-from coverset.base.errors import InputError, listed
+from coverset.base.errors import InputError, listed, nearest_first
 
 
 def row_count(table: Any) -> int:
@@ -56,7 +56,11 @@ def take_column(table: Any, column: Any, argument: str) -> Any:
         if hasattr(table, "tocsc"):
             return table.tocsc()[:, [column]].toarray().ravel()
         return np.asarray(table)[:, column]
-    has = "the input has no column names" if names is None else f"the columns are {listed(names)}"
+    has = (
+        "the input has no column names"
+        if names is None
+        else f"the columns are {listed(nearest_first(column, names))}"
+    )
     raise InputError(argument, f"names the column {column!r}, but {has}.")
 
 

@@ -86,7 +86,7 @@ def fit(
         X_target = model_frame(
             read_table(shift_to, expects=X.columns, decimal=decimal), Inputs.of(X)
         )
-    note(f"Task: {task}, {reason}. Training on {len(rows):,} rows and {X.width:,} columns.")
+    note(f"Task: {task}, {reason}. The table has {len(rows):,} rows and {X.width:,} features.")
 
     model: Any
     if task == "regression":
@@ -171,21 +171,24 @@ def _fit_and_check(model: Any, X: Any, y: Any, X_target: Any, alpha: float) -> d
         usual = calibration_rows(n)
         model.set_params(calibration_size=max(usual - len(check), usual * 2 // 3, 1))
     model.fit(X[rest], y[rest])
-    with muted():  # the final calibration has more rows, so its warnings are the ones to heed
-        found = getattr(model, "predict_set", None) or model.predict_interval
-        found = found(X[check], alpha=alpha)
+    is_sets = hasattr(model, "predict_set")
+    predict = model.predict_set if is_sets else model.predict_interval
+    with muted():
+        found = predict(X[check], alpha=alpha)
     if model.cv is None:
         unseen = np.sort(np.concatenate([rest[model.held_out_], check]))
         model.calibrate(X[unseen], y[unseen], X_target=X_target)
         model.held_out_ = unseen
     else:
         model.fit(X, y)
-    size = (
-        {"mean_size": cs.mean_size} if isinstance(found, cs.Sets) else {"mean_width": cs.mean_width}
-    )
+    # The final model has more rows, so its warnings are the ones to heed.
+    predict(X[check] if X_target is None else X_target.head(_MOST_CHECK_ROWS), alpha=alpha)
     return {
         "held_out_rows": len(check),
-        "promised_coverage": found.guarantee.coverage,
+        "target_coverage": 1 - alpha,
         "measured_coverage": cs.coverage(found, y[check]),
-        **{name: measure(found) for name, measure in size.items()},
+        "mean_size" if is_sets else "mean_width": (cs.mean_size if is_sets else cs.mean_width)(
+            found
+        ),
+        "note": None if X_target is None else "Measured before the shift, whose rows lack truths.",
     }

@@ -34,7 +34,7 @@ def monitor(
         str | None,
         Option(
             metavar="FILE|ROWS",
-            help="The saved file behind the log, or its number of calibration rows; inf if online.",
+            help="The saved file behind the log, or its number of calibration rows.",
         ),
     ] = None,
     reference: Annotated[

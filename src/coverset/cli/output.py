@@ -20,6 +20,14 @@ _SPELLINGS = {
     "`classes`": "--classes",
     "`decay`": "--decay",
     "`delta`": "--delta",
+    "`cv`": "--cv",
+    "`group_by`": "--by",
+    "`groups`": "--by",
+    "`ordered`": "--time",
+    "`X_target`": "--shift-to",
+    "`per_class`": "--per-class",
+    "`weights`": "--weights",
+    "`features`": "--features",
 }
 
 

@@ -1,5 +1,6 @@
 """`coverset predict`: add intervals, sets, quantiles or probabilities to a file."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,14 +95,14 @@ def predict(
                 None,
                 "the output would overwrite it. Add --prefix, such as --prefix conformal_.",
             )
-    tallies: list[tuple[int, list[float]]] = []
+    tallies: list[tuple[int, list[tuple[float, int]]]] = []
 
     def joined(rows: Table, columns: list[Any]) -> Any:
         return rows.frame.hstack([column.alias(prefix + column.name) for column in columns])
 
     def extend(rows: Table) -> Any:
         columns, found = question.ask(rows)
-        tallies.append((len(rows), [_total_size(result) for result in found]))
+        tallies.append((len(rows), [_sizes(result) for result in found]))
         return joined(rows, columns)
 
     stream(source, output, joined(head, added).schema, extend)
@@ -109,7 +110,7 @@ def predict(
     facts = {"wrote": output and str(output), "rows": count}
     facts["added"] = [prefix + column.name for column in added]  # type: ignore[assignment]
     levels = [
-        _level_facts(result, sum(totals[place] for _, totals in tallies) / count)
+        _level_facts(result, [sizes[place] for _, sizes in tallies], count)
         for place, result in enumerate(results)
     ]
     write = note if output is None else say
@@ -120,12 +121,24 @@ def predict(
             show(part, as_json, write)
 
 
-def _total_size(result: Any) -> float:
-    if isinstance(result, cs.Intervals):
-        return float(result.width.sum())
-    return float(result.size.sum()) if isinstance(result, cs.Sets) else 0.0
+def _sizes(result: Any) -> tuple[float, int]:
+    """The total width or size of the bounded rows, and the number of unbounded ones."""
+    if not isinstance(result, cs.Intervals):
+        return float(result.size.sum()) if isinstance(result, cs.Sets) else 0.0, 0
+    if math.isfinite(total := float((result.upper - result.lower).sum())):
+        return total, 0
+    width = result.width
+    return float(width[width < math.inf].sum()), int((width == math.inf).sum())
 
 
-def _level_facts(result: Any, mean: float) -> dict[str, Any]:
-    sized = {cs.Intervals: {"mean_width": mean}, cs.Sets: {"mean_size": mean}}
-    return sized.get(type(result), {}) | {"guarantee": result.guarantee.to_dict()}
+def _level_facts(result: Any, sizes: list[tuple[float, int]], rows: int) -> dict[str, Any]:
+    total, unbounded = map(sum, zip(*sizes, strict=True))
+    mean = total / (rows - unbounded) if unbounded < rows else None
+    facts = {"alpha": result.guarantee.alpha}
+    if isinstance(result, cs.Sets):
+        facts["mean_size"] = mean
+    elif isinstance(result, cs.Intervals) and unbounded:
+        facts |= {"unbounded_rows": unbounded, "mean_width_of_others": mean}
+    elif isinstance(result, cs.Intervals):
+        facts["mean_width"] = mean
+    return facts | {"guarantee": result.guarantee.to_dict()}

@@ -17,7 +17,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from coverset.base.arrays import Floats
-from coverset.base.errors import InputError, listed
+from coverset.base.errors import InputError, listed, nearest_first
 from coverset.base.labels import factorize
 from coverset.cli.cells import decimal_marks, is_ambiguous, is_blank, parse_numbers, read_labels
 from coverset.cli.layout import Layout, find_layout, folded
@@ -184,7 +184,7 @@ class Table:
         if found is None:
             raise ValueError(
                 f"{self.source.name} has no column {name!r}. "
-                f"Its columns are {listed(self.frame.columns, 12)}."
+                f"Its columns are {listed(nearest_first(name, self.frame.columns), 12)}."
             )
         return self.frame[found]
 

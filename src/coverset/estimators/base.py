@@ -11,10 +11,13 @@ from coverset.base.arrays import Ints
 from coverset.base.checks import as_weights
 from coverset.base.errors import InputError
 from coverset.base.rows import column_names, shared_index, take_column, take_rows
+from coverset.estimators.inputs import in_model_order
 from coverset.estimators.leak import TrainingRows
 from coverset.estimators.table import TableEstimator
 from coverset.methods.split.calibration import given
 from coverset.parts.guarantees import Guarantee, require_theorem
+
+_SETTING_NAMES = {"groups": "group_by", "weights": "weight_by", "features": "condition_on"}
 
 
 class FitOptions(TypedDict, total=False):
@@ -137,6 +140,7 @@ class ConformalEstimator(TableEstimator):
             raise NotFittedError("There is no model yet. Call `fit`, or pass a trained estimator.")
         else:
             fitted = self.from_state(self.get_params(deep=False))
+            X = in_model_order(X, self.estimator)
             fitted._start(X, names)
             rows = fitted._adopt(X, y)
         fitted._calibrate_rows(X, y, rows, ids, X_target)
@@ -146,7 +150,15 @@ class ConformalEstimator(TableEstimator):
         """Refuse bad settings or truths, as `fit` would, without training. Return `y` as read."""
         if X_target is not None and self.weight_by is not None:
             raise InputError("X_target", "estimates weights, and `weight_by` gives them. Use one.")
-        require_theorem(*self._options(), *([] if X_target is None else [self._shift_option()]))
+        if isinstance(self.estimator, type):
+            raise InputError(
+                "estimator", f"is a class. Pass an object: {self.estimator.__name__}()."
+            )
+        options, names = self._options(), dict(_SETTING_NAMES)
+        if X_target is not None:
+            options.append(self._shift_option())
+            names[options[-1]] = "X_target"
+        require_theorem(*options, **names)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -215,14 +227,11 @@ class ConformalEstimator(TableEstimator):
 
     def _extras(self, X: Any) -> dict[str, Any]:
         """The groups, weights and features of the rows of `X`, for those in use."""
-        sources = (
-            ("groups", "group_by", self.group_by),
-            ("weights", "weight_by", self.weight_by if self.ratio_ is None else self.ratio_),
-            ("features", "condition_on", self.condition_on),
-        )
+        weights = self.weight_by if self.ratio_ is None else self.ratio_
+        sources = {"groups": self.group_by, "weights": weights, "features": self.condition_on}
         extras = {
-            name: _select(X, source, setting)
-            for name, setting, source in sources
+            name: _select(X, source, _SETTING_NAMES[name])
+            for name, source in sources.items()
             if source is not None
         }
         if extras:

@@ -31,7 +31,6 @@ from coverset.methods.cross import (
     calibrate_cross_sets,
 )
 from coverset.methods.cross.calibration import CrossCalibration
-from coverset.methods.cross.intervals import tail_scores
 from coverset.methods.full.exact import ROUNDING
 from coverset.methods.split.intervals import read_clip
 from coverset.models.effort import Progress
@@ -144,8 +143,8 @@ def fit_folded_regression(
         forecaster = train_forecaster(
             estimator, nonconformity, X, y, sample_weight=weights, effort=effort, seed=seed
         )
-        score = with_side(forecaster.score, side)
-        return forecaster, np.column_stack(tail_scores(score, held_y, forecaster.forecast(held_X)))
+        tails, forecast = with_side(forecaster.score, side).tails(), forecaster.forecast(held_X)
+        return forecaster, np.column_stack([tail.steady_score(held_y, forecast) for tail in tails])
 
     forecasters, scores = _each_fold(train, X, y, sample_weight, fold_of_row, n_jobs, progress)
     fold_scores = [with_side(forecaster.score, side) for forecaster in forecasters]

@@ -48,12 +48,25 @@ class Inputs(Saveable):
         if self.width is not None and (width := _width(X)) != self.width:
             if width is None:
                 raise ValueError(
-                    "X must be a table, as at fit. Reshape your data: a single row is X[[0]] or frame.iloc[[0]], and records need pd.DataFrame(records)."
+                    "X must be a table, as at fit. Reshape your data: a single row is X[[0]] or "
+                    "frame.iloc[[0]], and records need pd.DataFrame(records)."
                 )
             raise ValueError(
                 f"X has {width} features, but {owner} is expecting {self.width} features as input."
             )
         return X
+
+
+def in_model_order(X: Any, model: Any) -> Any:
+    """A frame's columns in the order that a trained model names, as LightGBM reads by position."""
+    model = model[0] if isinstance(model, tuple | list) else model
+    names, known = column_names(X), getattr(model, "feature_names_in_", None)
+    if names is None or known is None:
+        return X
+    spelled = {str(name).replace(" ", "_"): name for name in names}  # as LightGBM spells them
+    wanted = [spelled.get(str(name).replace(" ", "_")) for name in known]
+    is_reordered = wanted != names and len(wanted) == len(names) and set(wanted) == set(names)
+    return X[wanted] if is_reordered else X
 
 
 def _width(X: Any) -> int | None:

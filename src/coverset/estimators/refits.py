@@ -15,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from coverset.base.checks import is_missing
 from coverset.base.rows import column_names, row_count, take_rows
+from coverset.estimators.leak import row_hashes
 from coverset.methods.full.jury import Jury
 from coverset.models.effort import Progress
 from coverset.models.training import fitted_clone
@@ -116,7 +117,10 @@ class Refits(Saveable):
 
     def refit(self, table: Any, truth: Any) -> Any:
         """The model trained on `table`, whose last row is new and is given `truth`."""
-        return fitted_clone(self.model, table, np.concatenate([self.y, [truth]]))
+        y = np.concatenate([self.y, [truth]])
+        # The guarantee needs training to ignore the rows' order, so give them one of their own.
+        order = np.argsort(row_hashes(table, y), kind="stable")
+        return fitted_clone(self.model, take_rows(table, order), y[order])
 
     def cost(self, refits: int) -> tuple[float, str]:
         """The seconds that so many refits would take, going by one, and the same in words."""

@@ -161,7 +161,9 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         """The whole distribution of each truth: its CDF, quantiles and chances of exceeding."""
         X = self._matched(X)
         if getattr(self, "distribution_", None) is None:
-            raise ValueError("Distributions need one output, and neither `cv` nor `condition_on`.")
+            settings = given(cv=self.cv, condition_on=self.condition_on)
+            cause = f"`{settings[0]}`" if settings else "several outputs"
+            raise ValueError(f"Quantiles and distributions are not available with {cause}.")
         forecast, extras = self.predictor_.forecast(X).scaled(), read_extras(**self._extras(X))
         return self.distribution_.predict_forecast(forecast, extras, index_of(X))
 
@@ -219,7 +221,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             )
             self.distribution_.method = self._weaker_guarantee()
         return calibrate_forecast(
-            y, forecast, score, read_extras(**extras), clip=self.clip, decay=self.decay
+            y, forecast, score, read_extras(**extras), clip=self.clip, decay=self.decay, steady=True
         )
 
     def __sklearn_tags__(self) -> Any:

@@ -10,6 +10,8 @@ _TRUSTED = frozenset(
         "builtins.bytearray",
         "collections.OrderedDict",
         "collections.defaultdict",
+        "functools.partial",
+        "sklearn.utils.validation.check_array",
         "lightgbm.basic.Booster",
         "lightgbm.sklearn.LGBMClassifier",
         "lightgbm.sklearn.LGBMRegressor",

@@ -197,7 +197,9 @@ PROMISES: dict[str, Promise] = {
     "expected-risk": Promise(
         _EXACT,
         "The expected loss on a new row is at most {level}",
-        _EXCHANGEABLE + " and the loss is bounded and monotone in the threshold",
+        _EXCHANGEABLE
+        + ", the loss is bounded and monotone in the threshold, and the most cautious "
+        "threshold never loses more than the level",
         "Angelopoulos et al. 2024",
     ),
     "bounded-risk": Promise(
@@ -281,11 +283,11 @@ REFUSALS: dict[frozenset[str], str] = {
 }
 
 
-def require_theorem(*options: str) -> None:
-    """Refuse options that have no guarantee when used together."""
+def require_theorem(*options: str, **spellings: str) -> None:
+    """Refuse options that have no guarantee together. `spellings` are a front end's own names."""
     for pair in combinations(options, 2):
         if reason := REFUSALS.get(frozenset(pair)):
-            first, second = (_PAIR_NAMES.get(option, option) for option in pair)
+            first, second = ((_PAIR_NAMES | spellings).get(option, option) for option in pair)
             raise ValueError(f"`{first}` cannot be combined with `{second}`: {reason}.")
 
 

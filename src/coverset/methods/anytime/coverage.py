@@ -63,6 +63,12 @@ class CoverageMonitor(Monitor):
         """The monitor for a result's `guarantee`, which knows the level and the rows behind it."""
         if not isinstance(guarantee, Guarantee) or not guarantee.coverage:
             raise InputError("guarantee", "must promise coverage, as `intervals.guarantee` does.")
+        if guarantee.kind == "long-run":
+            raise InputError(
+                "guarantee",
+                "is for the long run alone. A stream's misses come in runs by design, so they "
+                "would raise false alarms. Watch its errors with an `ExchangeabilityMonitor`.",
+            )
         alpha, rows = 1 - guarantee.coverage, guarantee.n
         if rows is not None:
             sizes = ("effective_sample_size", "smallest_group", "smallest_class")

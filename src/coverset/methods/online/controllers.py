@@ -165,8 +165,10 @@ class PID(RollingWindow):
             usual = self.quantile(self.alpha) - self.forecast
             tracked = usual if self.tracked is None else self.tracked
             # When the spread shrinks, a tracker left far behind must still be able to come back.
-            stride = float(self.step) * max(self._spread(), abs(tracked - usual))
-            self.tracked = tracked + stride * (missed - self._rate)
+            # Only then, or late misses would compound the stride.
+            move = missed - self._rate
+            behind = abs(tracked - usual) if move * (usual - tracked) > 0 else 0.0
+            self.tracked = tracked + float(self.step) * max(self._spread(), behind) * move
         capped = min(score, self.forecast + OUTLIER * self._spread()) if self.is_warm else score
         super().observe(score, note, missed)
         self.forecast += (capped - self.forecast) / min(len(self.scores), _FORECAST_SPAN)
@@ -251,7 +253,7 @@ class Rescaled(Steered):
             gains = [slope * (min(mean / unit, OUTLIER) - 1) for mean in means[:-1]]
             self.sizes.credit([*gains, -math.inf], self.pace)
             size = min(size, OUTLIER * max(unit, *self.sizes.means))
+        # Issued before any size was known, a score takes today's unit or else is its own.
+        ratio = score / (unit or self.sizes.forecast(STEADY) or size or 1.0)
         self.sizes.add(size)
-        # Before any size is known, or after only zeros, a score is its own unit.
-        ratio = score / (unit or max(self.sizes.means) or 1.0)
         RollingWindow.observe(self, ratio, None, missed)

@@ -93,6 +93,7 @@ def calibrate_forecast(
     clip: Any = None,
     decay: float | None = None,
     inputs: list[str] | None = None,
+    steady: bool = False,
 ) -> "IntervalCalibration":
     """`calibrate_intervals` for a forecast and extras that are already checked."""
     options = given(**extras._asdict(), decay=decay)
@@ -102,7 +103,9 @@ def calibrate_forecast(
     known_range = read_clip(clip, y)
     rules = []
     for tail in score.tails():
-        scores = to_numpy(tail.score(y, forecast)).astype(float, copy=False)
+        scores = to_numpy((tail.steady_score if steady else tail.score)(y, forecast)).astype(
+            float, copy=False
+        )
         if scores.shape != tuple(y.shape):
             raise InputError("score", f"must give one number a row, but gave shape {scores.shape}.")
         rules.append(choose_rule(scores, extras, decay))

@@ -14,6 +14,7 @@ from coverset.parts.scores.settings import Score
 
 SIDES = ("both", "upper", "lower", "equal-tailed")
 _SLACK = 4 * float(np.finfo(np.float64).eps)
+_MODEL_ROUNDING = 2.0**-46
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,11 @@ class Forecast:
     scale: Array | None = None
     lower: Array | None = None
     upper: Array | None = None
+
+    def moved(self, by: Array) -> "Forecast":
+        """The forecast with each row's point and bands shifted."""
+        lower, upper = (None if end is None else (end.T + by).T for end in (self.lower, self.upper))
+        return Forecast(self.pred + by, self.scale, lower, upper)
 
     def scaled(self) -> "Forecast":
         """The point with a scale, if it has one: a ladder of bands gives its mean width."""
@@ -81,6 +87,14 @@ class IntervalScore(Score):
     def bounds(self, threshold: Array, forecast: Forecast) -> tuple[Array, Array]:
         """The lower and upper bounds for one threshold, or one a row. Crossed bounds are empty."""
         raise NotImplementedError
+
+    def steady_score(self, y: Array, forecast: Forecast) -> Array:
+        """The worst `score` within a model's rounding, whose last bits can vary with its batch.
+
+        Where rows repeat, many score exactly the threshold, and they must stay in when served alone.
+        """
+        noise = _MODEL_ROUNDING * (abs(y) + abs(forecast.pred))
+        return np.maximum(*(self.score(y, forecast.moved(by)) for by in (noise, -noise)))
 
     def tails(self) -> tuple["IntervalScore", ...]:
         """The scores that are calibrated apart, each with an equal share of `alpha`."""
