@@ -122,6 +122,15 @@ def test_units_and_offsets_of_the_features_do_not_matter():
     np.testing.assert_allclose(other, plain, rtol=1e-10)
 
 
+def test_nearly_collinear_features_answer_as_their_span_does():
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        marks, own, scores = rng.random((140, 3)) < 0.6, rng.random(140), rng.normal(size=40)
+        near, apart = (np.column_stack([marks, last]) for last in (marks[:, 0] + 1e-7 * own, own))
+        found = [thresholds(scores, table[:40], table[40:], 0.2) for table in (near, apart)]
+        np.testing.assert_allclose(*found, atol=1e-5)
+
+
 def test_a_row_outside_the_span_is_unbounded_with_a_warning():
     marks = np.column_stack([np.arange(40) % 2, np.zeros(40)])
     calibration = cs.calibrate_intervals(*ramp(40), features=marks)

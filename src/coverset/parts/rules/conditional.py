@@ -13,7 +13,7 @@ from coverset.parts.rules.pinball import QuantileFit, independent, row_products
 from coverset.parts.rules.rule import NO_EXTRAS, Extras, Rule, require_scores, rows_needed
 
 MOST_FEATURES = 200
-_COLLINEAR = 1e-9
+_COLLINEAR, _NEARLY_COLLINEAR = 1e-9, 1e-3
 _MOST_REMEMBERED = 16
 
 
@@ -110,6 +110,7 @@ class _Span:
         self.kept[[0, *1 + independent(varying, _COLLINEAR)]] = True
         self.others: Any = np.linalg.lstsq(full[:, self.kept], full[:, ~self.kept])[0].T
         self.slack = max(_COLLINEAR, 2 * self._distance(full).max())
+        self.mixing = _spreading(full[:, self.kept])
 
     def _scaled(self, features: Floats) -> Floats:
         return np.column_stack([np.ones(len(features)), (features - self.centre) / self.unit])
@@ -121,4 +122,21 @@ class _Span:
     def place(self, features: Floats) -> tuple[Floats, Bools]:
         """The independent columns, and which rows obey the relations that tie in the others."""
         full = self._scaled(features)
-        return full[:, self.kept], self._distance(full) <= self.slack
+        rows = full[:, self.kept]
+        rows = rows if self.mixing is None else row_products(rows, self.mixing)
+        return rows, self._distance(full) <= self.slack
+
+
+def _spreading(columns: Floats) -> Floats | None:
+    """Rows that swap each nearly collinear column for the part that is its own. None if none is.
+
+    Shares that sum to 1 in single precision are such. The span stays the same, but without this
+    the simplex method would pivot on rounding errors. The other columns keep their exact values.
+    """
+    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
+    is_weak = abs(triangle.diagonal()) < _NEARLY_COLLINEAR * np.linalg.norm(triangle, axis=0)
+    if not is_weak.any():
+        return None
+    own = np.linalg.inv(triangle).T
+    own /= abs(own @ columns.T).max(axis=1, keepdims=True)
+    return np.where(is_weak[:, None], own, np.eye(len(own)))
