@@ -108,3 +108,10 @@ def test_a_lone_column_with_decimal_commas(run):
         run("predict a.cset new.csv").out
         == "pred\tlower\tupper\n1,5\t0,0\t9001,0\n2,25\t0,0\t9001,0\n"
     )
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(run):
+    Path("data.csv").write_text(table(rows=[*ROWS, ["010", "North", "1", "0"]]))
+    assert "'north' and 'North' count as two labels" in run(CALIBRATE).err.replace(
+        "'North' and 'north'", "'north' and 'North'"
+    )

@@ -302,7 +302,7 @@ def test_a_repeated_row_stays_covered_when_served_alone(cv):
 def test_a_trained_model_gets_its_columns_in_its_own_order():
     X = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["a b", "c"])
     trained = LGBMRegressor(n_estimators=20, verbose=-1).fit(X, X.c)
-    model = cs.ConformalRegressor(trained).calibrate(X[["c", "a b"]], X.c)
+    model = cs.ConformalRegressor(trained).calibrate(X[["c", "a b"]], X.c + 0.1)
     np.testing.assert_array_equal(model.predict(X), trained.predict(X))
 
 

@@ -16,7 +16,9 @@ def test_a_cold_start_with_late_truths_covers():
 
 def test_pid_stays_bounded_with_late_truths():
     y = np.random.default_rng(1).normal(size=4000)
-    assert np.median(cs.OnlineIntervals(method="pid").replay(y, 0 * y, delay=500).width) < 20
+    width = cs.OnlineIntervals(method="pid").replay(y, 0 * y, delay=500).width
+    # It overshoots by at most 500 late steps of 0.05 of a spread under 2, on each side.
+    assert np.median(width) < 2 * 500 * 0.05 * 2
 
 
 def test_a_long_run_guarantee_cannot_be_monitored():

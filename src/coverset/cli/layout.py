@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 def folded(name: object) -> str:
     """A name without the differences that people do not mean: case, spaces, accent encoding."""
-    return unicodedata.normalize("NFC", str(name)).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def find_layout(path: Path, name: str, expects: Iterable[str] = ()) -> Layout:

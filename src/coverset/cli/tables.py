@@ -17,7 +17,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from coverset.base.arrays import Floats
-from coverset.base.errors import InputError, listed, nearest_first
+from coverset.base.errors import InputError, listed, nearest_first, warn
 from coverset.base.labels import factorize
 from coverset.cli.cells import decimal_marks, is_ambiguous, is_blank, parse_numbers, read_labels
 from coverset.cli.layout import Layout, find_layout, folded
@@ -302,6 +302,16 @@ class Table:
         """A column as labels, None where blank, matched to the `known` ones however spelled."""
         cells, codes = factorize(name, self.column(name))
         labels = read_labels(cells, known)
+        spellings: dict[str, str] = {}
+        for label in labels if known is None else ():
+            if (
+                isinstance(label, str)
+                and (first := spellings.setdefault(folded(label), label)) != label
+            ):
+                # They may be one label, or as distinct as the genotypes "Aa" and "aa".
+                problem = f"{first!r} and {label!r} count as two labels. If they are one, spell them alike."
+                warn(str(self.error(name, None, problem)))
+                break
         is_uniform = {type(label) for label in labels} in ({int}, {bool}, {float})
         return np.array(labels, dtype=None if is_uniform else object)[codes]
 

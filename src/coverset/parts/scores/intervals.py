@@ -91,7 +91,7 @@ class IntervalScore(Score):
     def steady_score(self, y: Array, forecast: Forecast) -> Array:
         """The worst `score` within a model's rounding, whose last bits can vary with its batch.
 
-        Where rows repeat, many score exactly the threshold, and they must stay in when served alone.
+        Where rows repeat, many score exactly the threshold, and must stay in when served alone.
         """
         noise = _MODEL_ROUNDING * (abs(y) + abs(forecast.pred))
         return np.maximum(*(self.score(y, forecast.moved(by)) for by in (noise, -noise)))
