@@ -254,3 +254,15 @@ def test_a_pandas_index_is_no_feature(run, data):
     data[["pred", "y"]].sample(frac=1, random_state=0).to_parquet("data.parquet")
     run("fit data.parquet -t y --effort fast -o m.cset")
     assert cs.load("m.cset").feature_names_in_.tolist() == ["pred"]
+
+
+def test_categories_keep_their_codes(run, data):
+    xgboost = pytest.importorskip("xgboost")
+    X = data[["label", "zone"]].astype("category")
+    estimator = xgboost.XGBRegressor(enable_categorical=True, n_estimators=3, n_jobs=1)
+    model = cs.ConformalRegressor(estimator, nonconformity="absolute").fit(X, data.y)
+    model.save("m.cset")
+    new = X[(X.label == "cow") & (X.zone == 1)]
+    new.to_csv("new.csv", index=False)
+    run("predict m.cset new.csv -o out.csv")
+    np.testing.assert_allclose(pl.read_csv("out.csv")["prediction"], model.predict(new))

@@ -314,3 +314,9 @@ def test_full_conformal_does_not_favour_the_last_row():
         sets = model.fit(np.zeros((19, 1)), y[:19]).predict_set(np.zeros((4, 1)), alpha=0.45)
         covered.append(cs.coverage(sets, y[19:]))
     assert np.mean(covered) > 0.55
+
+
+def test_ranges_as_labels():
+    X = np.arange(90.0)[:, None]
+    y = pd.cut(X[:, 0], 3)
+    assert cs.coverage(cs.ConformalClassifier(GaussianNB()).fit(X, y).predict_set(X), y) > 0.8

@@ -2,9 +2,9 @@
 
 import signal
 import sys
+import traceback
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +12,7 @@ import typer
 import coverset
 from coverset.cli.output import explain, note
 
-BAD_INPUT = 2
+BAD_INPUT, FAULT = 2, 70
 _COMMANDS = ("demo", "fit", "calibrate", "predict", "audit", "monitor", "replay", "plan", "inspect")
 
 app = typer.Typer(
@@ -26,8 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in _COMMANDS:
-    if find_spec(f"coverset.cli.{_name}"):
-        app.command()(getattr(import_module(f"coverset.cli.{_name}"), _name))
+    app.command()(getattr(import_module(f"coverset.cli.{_name}"), _name))
 
 
 def _show_version(asked: bool) -> None:
@@ -64,5 +63,8 @@ def main(arguments: list[str] | None = None) -> None:
         except (ValueError, OSError) as error:
             note(f"error: {explain(error)}")
             sys.exit(BAD_INPUT)
+        except Exception:  # a fault of ours must not pass for a failed gate
+            traceback.print_exc()
+            sys.exit(FAULT)
         finally:
             signal.signal(signal.SIGTERM, previous)

@@ -86,7 +86,11 @@ def model_frame(table: Table, inputs: Any) -> Any:
     import pandas as pd
 
     arrays = {name: column.to_numpy() for (name, _), column in zip(pairs, columns, strict=True)}
-    return pd.DataFrame(arrays).astype({name: kind for name, kind in pairs if kind == "category"})
+    for name, known in inputs.levels.items():
+        cells = table.labels(str(name), known)
+        unseen = [cell for cell in dict.fromkeys(cells.tolist()) if cell not in {None, *known}]
+        arrays[name] = pd.Categorical(cells, categories=known + unseen)
+    return pd.DataFrame(arrays)
 
 
 def _of_kind(table: Table, name: str, kind: str) -> pl.Series:

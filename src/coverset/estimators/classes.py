@@ -29,10 +29,10 @@ def read_labels(y: Any) -> NDArray[Any]:
     labels = as_labels("y", y)
     if getattr(y, "ndim", 1) == 2:
         column_or_1d(y, warn=True)  # scikit-learn's convention for a column
-    require_labelled("y", labels)
-    if labels.dtype == object:  # numbers and booleans from a nullable column
-        plain = np.array(labels.tolist())
-        labels = plain if plain.dtype.kind in "biuf" else labels
+    keys, codes = require_labelled("y", labels)
+    if labels.dtype == object:  # numbers from a nullable column, or objects such as pd.cut's ranges
+        plain = np.array(keys)
+        labels = plain.astype(plain.dtype if plain.dtype.kind in "biuf" else object)[codes]
     if labels.dtype.kind == "f":
         as_vector("y", labels)
     check_classification_targets(labels)

@@ -1,12 +1,13 @@
 """The columns that an estimator learnt from, so that later tables are matched to them by name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from coverset.base.errors import InputError, listed
+from coverset.base.labels import label_keys
 from coverset.base.rows import column_names
 from coverset.parts.saved import Saveable
 
@@ -22,12 +23,15 @@ class Inputs(Saveable):
     names, kinds : list or None
         For a frame, each column's name and its kind: "number", "boolean", "date", "category" or
         "text". With `library`, they let the command line rebuild such a frame from a file.
+    levels : dict
+        The categories of each pandas categorical, in order, as some models read their codes.
     """
 
     width: int | None
     names: list[Any] | None = None
     kinds: list[str] | None = None
     library: str | None = None
+    levels: dict[Any, list[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, X: Any) -> Self:
@@ -35,7 +39,12 @@ class Inputs(Saveable):
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
             kinds = [_kind(dtype) for dtype in frame.schema.values()]
-            return cls(len(kinds), column_names(X), kinds, frame.implementation.value)
+            levels = {}
+            if hasattr(X, "iloc"):
+                levels = {
+                    n: label_keys(c.cat.categories) for n, c in X.select_dtypes("category").items()
+                }
+            return cls(len(kinds), column_names(X), kinds, frame.implementation.value, levels)
         return cls(_width(X))
 
     def matched(self, X: Any, owner: str) -> Any:

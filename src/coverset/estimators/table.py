@@ -11,7 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, get_tags
 
 from coverset.base.draws import read_seed
-from coverset.base.rows import row_count
+from coverset.base.errors import warn
+from coverset.base.rows import column_names, row_count
 from coverset.estimators.inputs import Inputs
 from coverset.parts.saved import Saveable
 
@@ -51,6 +52,8 @@ class TableEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
     def _matched(self, X: Any) -> Any:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} needs `fit` or `calibrate` first.")
+        if self.estimator is None and self.inputs_.names and column_names(X) is None:
+            warn("X has no column names, so its columns are taken to be in the order of the fit.")
         return self.inputs_.matched(X, type(self).__name__)
 
     def _progress(self) -> Callable[[int, int, str], None] | None:
