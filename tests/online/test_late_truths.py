@@ -16,9 +16,8 @@ def test_a_cold_start_with_late_truths_covers():
 
 def test_pid_stays_bounded_with_late_truths():
     y = np.random.default_rng(1).normal(size=4000)
-    width = cs.OnlineIntervals(method="pid").replay(y, 0 * y, delay=500).width
-    # It overshoots by at most 500 late steps of 0.05 of a spread under 2, on each side.
-    assert np.median(width) < 2 * 500 * 0.05 * 2
+    found = cs.OnlineIntervals(method="pid").replay(y, 0 * y, delay=500)
+    assert np.median(found.width[1000:]) == pytest.approx(3.3, rel=0.25)
 
 
 def test_a_long_run_guarantee_cannot_be_monitored():

@@ -309,7 +309,8 @@ class Table:
                 and (first := spellings.setdefault(folded(label), label)) != label
             ):
                 # They may be one label, or as distinct as the genotypes "Aa" and "aa".
-                problem = f"{first!r} and {label!r} count as two labels. Spell one label one way."warn(str(self.error(name, None, problem)))
+                problem = f"{first!r} and {label!r} count as two labels. Spell one label one way."
+                warn(str(self.error(name, None, problem)))
                 break
         is_uniform = {type(label) for label in labels} in ({int}, {bool}, {float})
         return np.array(labels, dtype=None if is_uniform else object)[codes]

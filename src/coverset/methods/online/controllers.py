@@ -141,7 +141,7 @@ class PID(RollingWindow):
     """Quantile tracking, an integrator and a forecast (Angelopoulos, Candes and Tibshirani 2023).
 
     The forecast is a moving average of the scores. `step` is a share of the scores' spread, so it
-    has no unit.
+    has no unit. It is at most 1 / delay.
     """
 
     step: Fraction = Fraction(1, 20)
@@ -154,11 +154,11 @@ class PID(RollingWindow):
 
     def issue(self) -> tuple[float, Any]:
         if self.tracked is None:
-            return self.quantile(self.alpha), None
+            return self.quantile(self.alpha), self.judged
         angle = self.debt * math.log(self.judged) / self.judged / _SATURATION
         if abs(angle) >= math.pi / 2:
-            return math.copysign(math.inf, angle), None
-        return self.forecast + self.tracked + self._spread() * math.tan(angle), None
+            return math.copysign(math.inf, angle), self.judged
+        return self.forecast + self.tracked + self._spread() * math.tan(angle), self.judged
 
     def observe(self, score: float, note: Any, missed: bool | None) -> None:
         if missed is not None:
@@ -168,7 +168,9 @@ class PID(RollingWindow):
             # Only then, or late misses would compound the stride.
             move = missed - self._rate
             behind = abs(tracked - usual) if move * (usual - tracked) > 0 else 0.0
-            self.tracked = tracked + float(self.step) * max(self._spread(), behind) * move
+            # A truth d steps late brings d moves before any feedback, so each must be smaller.
+            step = min(float(self.step), 1 / (self.judged - note + 1))
+            self.tracked = tracked + step * max(self._spread(), behind) * move
         capped = min(score, self.forecast + OUTLIER * self._spread()) if self.is_warm else score
         super().observe(score, note, missed)
         self.forecast += (capped - self.forecast) / min(len(self.scores), _FORECAST_SPAN)
