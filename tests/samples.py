@@ -20,7 +20,7 @@ def table(rows):
         (proba.cumsum(axis=1)[:, :2] < noise[:, None] + 0.5).sum(axis=1)
     ]
     X = pd.DataFrame(
-        {"x": x, "kind": np.where(k % 3, "p", "q"), "day": np.datetime64("2024-01-01") + k}
+        {"x": x, "kind": np.where(k % 3, "p", "q"), "day": (19723 + k).astype("datetime64[D]")}
     )
     return X, x, 3 * x + noise * (1 + x), proba, label
 

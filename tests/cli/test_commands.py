@@ -266,3 +266,17 @@ def test_categories_keep_their_codes(run, data):
     new.to_csv("new.csv", index=False)
     run("predict m.cset new.csv -o out.csv")
     np.testing.assert_allclose(pl.read_csv("out.csv")["prediction"], model.predict(new))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_users_pipeline_gets_text_as_its_own_reader_gave_it(run, library):
+    cells = np.tile(["WD ", "", "NA", "WD"], 25)
+    Path("data.csv").write_text("id,kind\n" + "".join(f"1,{cell}\n" for cell in cells))
+    X = library.read_csv("data.csv")
+    pipeline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge(1e-6))
+    model = cs.ConformalRegressor(pipeline, nonconformity="absolute").fit(X, np.arange(100) % 4)
+    model.save("m.cset")
+    Path("blank.csv").write_text("id,kind\n1,\n")
+    for name, expected in (("data.csv", model.predict(X)), ("blank.csv", model.predict(X)[1:2])):
+        run(f"predict m.cset {name} -o out.csv")
+        np.testing.assert_allclose(pl.read_csv("out.csv")["prediction"], expected)

@@ -1,5 +1,6 @@
 """`coverset fit`: train the built-in model on a raw table, and calibrate it."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
@@ -84,7 +85,8 @@ def fit(
     X_target = None
     if shift_to is not None:
         X_target = model_frame(
-            read_table(shift_to, expects=X.columns, decimal=decimal), Inputs.of(X)
+            read_table(shift_to, expects=X.columns, decimal=decimal),
+            replace(Inputs.of(X), blanks=None),
         )
     note(f"Task: {task}, {reason}. The table has {len(rows):,} rows and {X.width:,} features.")
 
@@ -105,6 +107,7 @@ def fit(
     with progress_bar() as report:
         checked = _fit_and_check(model.set_params(verbose=report), X, y, X_target, alpha)
     model.set_params(verbose=False).target_names_ = [rows.column(target).name.strip()]
+    model.inputs_.blanks = None
     model.save(output)
     guarantee = model.guarantee(alpha=alpha).to_dict()
     show({"saved": str(output), "task": task, **checked, "guarantee": guarantee}, as_json)

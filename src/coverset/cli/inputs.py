@@ -80,12 +80,15 @@ def model_frame(table: Table, inputs: Any) -> Any:
             )
         return table.matrix(table.frame.columns)
     pairs = list(zip(inputs.names, inputs.kinds, strict=True))
-    columns = [_of_kind(table, str(name), kind) for name, kind in pairs]
+    columns = [_of_kind(table, str(name), kind, inputs.blanks) for name, kind in pairs]
     if inputs.library != "pandas":
         return pl.DataFrame(columns)
     import pandas as pd
 
     arrays = {name: column.to_numpy() for (name, _), column in zip(pairs, columns, strict=True)}
+    for name, cells in arrays.items():
+        if cells.dtype == object:  # encoders tell None from the NaN that pandas' readers give
+            arrays[name] = np.where(pd.isna(cells), np.nan, cells)
     for name, known in inputs.levels.items():
         cells = table.labels(str(name), known)
         unseen = [cell for cell in dict.fromkeys(cells.tolist()) if cell not in {None, *known}]
@@ -93,7 +96,9 @@ def model_frame(table: Table, inputs: Any) -> Any:
     return pd.DataFrame(arrays)
 
 
-def _of_kind(table: Table, name: str, kind: str) -> pl.Series:
+def _of_kind(table: Table, name: str, kind: str, blanks: list[str] | None) -> pl.Series:
+    if kind == "text" and blanks is not None:  # the user's own model knows "WD " apart from "WD"
+        return table.column(name).alias(name).cast(pl.String).replace(blanks, None)
     cells = table.feature(name, is_numeric=kind == "number")
     if cells.dtype != pl.String or kind == "text":
         return cells

@@ -11,6 +11,8 @@ from coverset.base.labels import label_keys
 from coverset.base.rows import column_names
 from coverset.parts.saved import Saveable
 
+_BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "NULL", "null"]
+
 
 @dataclass(eq=False)
 class Inputs(Saveable):
@@ -25,6 +27,9 @@ class Inputs(Saveable):
         "text". With `library`, they let the command line rebuild such a frame from a file.
     levels : dict
         The categories of each pandas categorical, in order, as some models read their codes.
+    blanks : list of str or None
+        Ways to write a missing value, such as "NA", that the frame never held as text, because
+        its reader had made them null. None if it came from `coverset fit`, which tidies text.
     """
 
     width: int | None
@@ -32,6 +37,7 @@ class Inputs(Saveable):
     kinds: list[str] | None = None
     library: str | None = None
     levels: dict[Any, list[Any]] = field(default_factory=dict)
+    blanks: list[str] | None = None
 
     @classmethod
     def of(cls, X: Any) -> Self:
@@ -44,7 +50,11 @@ class Inputs(Saveable):
                 levels = {
                     n: label_keys(c.cat.categories) for n, c in X.select_dtypes("category").items()
                 }
-            return cls(len(kinds), column_names(X), kinds, frame.implementation.value, levels)
+            texts = [column for column in frame.iter_columns() if column.dtype == nw.String]
+            held = {cell for text in texts for cell in text.filter(text.is_in(_BLANKS)).unique()}
+            blanks = [blank for blank in _BLANKS if blank not in held]
+            library = frame.implementation.value
+            return cls(len(kinds), column_names(X), kinds, library, levels, blanks)
         return cls(_width(X))
 
     def matched(self, X: Any, owner: str) -> Any:
