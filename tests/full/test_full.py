@@ -252,8 +252,9 @@ def test_sets_equal_refitting(decay):
 @pytest.mark.parametrize(("classes", "intercept"), [(2, True), (3, True), (3, False)])
 def test_the_shortcut_is_close_to_refitting(classes, intercept):
     table, y = make_classification(162, 6, n_informative=3, n_classes=classes, random_state=0)
+    strength = {"alpha": 2.0} if hasattr(LogisticRegression(), "alpha") else {"C": 0.5}
     logistic = LogisticRegression(
-        C=0.5, fit_intercept=intercept, solver="newton-cholesky", tol=1e-9
+        **strength, fit_intercept=intercept, solver="newton-cholesky", tol=1e-9
     )
     fast, exact = (
         cs.FullConformalClassifier(logistic, shortcut=shortcut).fit(table[:150], y[:150])

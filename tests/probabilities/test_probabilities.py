@@ -107,8 +107,8 @@ def test_platt_matches_a_logistic_regression_on_softened_targets():
     y, proba = overconfident(np.random.default_rng(4), 300, 2)
     odds = logit(proba[:, 1:])
     soft = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / (300 - y.sum() + 2))
-    model = LogisticRegression(C=1e12, tol=1e-10)
-    model.fit(np.vstack([odds, odds]), [1] * 300 + [0] * 300, np.append(soft, 1 - soft))
+    model = LogisticRegression(tol=1e-10)
+    model.fit(np.vstack([odds, odds]), [1] * 300 + [0] * 300, 1e12 * np.append(soft, 1 - soft))
     found = cs.calibrate_probabilities(y, proba, method="platt").predict(proba)
     np.testing.assert_allclose(found.proba[:, 1], expit(model.decision_function(odds)), atol=1e-5)
 

@@ -50,6 +50,7 @@ def test_every_version_has_its_samples():
 
 
 @pytest.mark.filterwarnings("ignore::coverset.CoverageWarning")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_kept_file_opens_whole(path, tmp_path):
     expected = json.loads(path.with_name("answers.json").read_text())[path.stem]

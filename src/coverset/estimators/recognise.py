@@ -87,7 +87,9 @@ def influence_of(model: Any, X: Any, truth: Ints) -> Influence:
             f"{model.coef_.size:,}. Use ConformalClassifier with cv=10.",
         )
     intercepts = np.asarray(model.intercept_) if model.fit_intercept else None
-    return Influence(dense(X), truth, model.coef_, intercepts, 0.0 if kind is None else 1 / model.C)
+    inverse = getattr(model, "C", "deprecated")  # scikit-learn 1.10 replaces it with `alpha`
+    strength = model.alpha if isinstance(inverse, str) else 1 / inverse
+    return Influence(dense(X), truth, model.coef_, intercepts, 0.0 if kind is None else strength)
 
 
 def dense(X: Any) -> Floats:

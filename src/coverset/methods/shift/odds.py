@@ -118,7 +118,9 @@ def _fit_tilt(features: Floats, is_target: Bools) -> tuple[Floats, float]:
     signal = gradient @ gradient - np.trace(curvature) - 2 * math.sqrt(2 * squared)
     if signal <= 0:
         return np.zeros(len(centre)), _log_odds(is_target)
-    fit = LogisticRegression(C=signal / squared, max_iter=1000).fit(standard, is_target)
+    # Weighting every row sets the penalty, whose own parameter differs between versions.
+    trust = np.full(len(standard), signal / squared)
+    fit = LogisticRegression(max_iter=1000).fit(standard, is_target, sample_weight=trust)
     slopes = fit.coef_[0] / spread
     return slopes, float(fit.intercept_[0] - centre @ slopes)
 
