@@ -18,7 +18,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py

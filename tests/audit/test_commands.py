@@ -26,7 +26,7 @@ def rows(run):
     rng, n = np.random.default_rng(0), 2000
     region, yhat = np.where(np.arange(n) % 10, "north", "south"), rng.normal(size=n)
     noise = np.where(region == "south", 10 + rng.random(n), rng.random(n))
-    day = np.datetime64("2024-01-01") + np.arange(n) // 10
+    day = np.datetime64("2024-01-01") + (np.arange(n) // 10).astype("timedelta64[D]")
     frame = pl.DataFrame({"region": region, "day": day, "yhat": yhat, "price": yhat + noise})
     frame.write_csv("rows.csv")
     return frame

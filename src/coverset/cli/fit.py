@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from coverset.cli.tables import Table
 
 _FEWEST_ROWS, _MOST_CHECK_ROWS = 20, 5_000
-_MOST_NUMBERED_CLASSES, _MOST_CLASSES = 10, 1_000
+_MOST_NUMBERED_CLASSES = 10
 
 
 def fit(
@@ -133,12 +133,12 @@ def _truths(rows: "Table", target: str, task: Any) -> Any:
             return as_vector("y", rows.numbers(target))
         labels = rows.labels(target)
         count = len(require_labelled("y", labels)[0])
-    if count < 2 or count > min(_MOST_CLASSES, len(rows) / 2):
+    if not 2 <= count <= len(rows) / 2:
         raise rows.error(
             target,
             None,
-            f"it holds {count:,} distinct labels in {len(rows):,} rows. Classification needs 2 to "
-            f"{_MOST_CLASSES:,} classes that repeat; for numbers, use --task regression.",
+            f"it holds {count:,} distinct labels in {len(rows):,} rows. Classification needs two "
+            "or more classes that repeat; for numbers, use --task regression.",
         )
     return labels.astype(str) if labels.dtype.kind == "f" else labels
 

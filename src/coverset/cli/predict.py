@@ -58,8 +58,9 @@ def predict(
     from coverset.base.errors import muted
     from coverset.cli.answers import Question, inert
     from coverset.cli.inspect import usual_level
+    from coverset.cli.sources import Source
     from coverset.cli.streaming import first_rows, is_parquet, stream
-    from coverset.cli.tables import Source, Table
+    from coverset.cli.tables import Table
 
     output = None if str(output) == "-" else output
     require_apart(output, table, saved)

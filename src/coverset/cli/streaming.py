@@ -13,7 +13,8 @@ import polars as pl
 
 from coverset.base.files import atomic_path
 from coverset.cli.output import progress_bar
-from coverset.cli.tables import ROW, Source, Table
+from coverset.cli.sources import ROW, Source
+from coverset.cli.tables import Table
 
 
 def is_parquet(output: Path | None) -> bool:
@@ -24,7 +25,7 @@ def is_parquet(output: Path | None) -> bool:
 def first_rows(source: Source) -> Table:
     """A few rows, to learn the output's columns and to fail before anything is written."""
     with source.reading():
-        table = source.table(source.scan().head(1000).collect())
+        table = Table.of(source, source.scan().head(1000).collect())
     if not len(table):
         raise ValueError(f"{source.name} has a header but no rows.")
     return table.take(slice(4))
@@ -42,7 +43,7 @@ def stream(
         def work(batch: pl.DataFrame) -> pl.DataFrame:
             if stop.is_set():
                 raise InterruptedError
-            table = source.table(batch)
+            table = Table.of(source, batch)
             try:
                 extended = extend(table) if len(table) else schema.to_frame()
             except Exception as error:  # Polars would wrap it in an error of its own

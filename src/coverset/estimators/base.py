@@ -17,6 +17,7 @@ from coverset.estimators.table import TableEstimator
 from coverset.methods.split.calibration import given
 from coverset.parts.guarantees import Guarantee, require_theorem
 
+_MOST_BUILTIN_CELLS = 10**9
 _SETTING_NAMES = {"groups": "group_by", "weights": "weight_by", "features": "condition_on"}
 
 
@@ -166,6 +167,13 @@ class ConformalEstimator(TableEstimator):
         if isinstance(y, str):
             raise InputError("y", f"must hold the values, not a column's name. Pass frame[{y!r}].")
         shared_index(X=X, y=y, **per_row)
+        cells = 0 if hasattr(X, "tocsr") else math.prod(getattr(X, "shape", ()))
+        if self.estimator is None and cells > _MOST_BUILTIN_CELLS:
+            raise InputError(
+                "X",
+                f"has {cells:,} cells, and the built-in model takes {_MOST_BUILTIN_CELLS:,}. "
+                "Fit it on a random sample of the rows, or pass a model of your own.",
+            )
         for name in set(_target_names(y) or ()) & set(column_names(X) or ()):
             truths = y[name] if column_names(y) else y
             if np.array_equal(np.asarray(X[name]), np.asarray(truths)):

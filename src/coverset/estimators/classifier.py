@@ -7,7 +7,7 @@ from sklearn.base import ClassifierMixin
 
 from coverset.base.arrays import Floats, Ints
 from coverset.base.checks import require_choice
-from coverset.base.errors import warn
+from coverset.base.errors import InputError, warn
 from coverset.base.ranks import Level, each_level
 from coverset.estimators.base import ConformalEstimator, FitOptions, index_of, with_index
 from coverset.estimators.classes import (
@@ -21,6 +21,8 @@ from coverset.methods.split.calibration import given
 from coverset.methods.split.sets import calibrate_sets
 from coverset.parts.guarantees import require_theorem
 from coverset.parts.scores.names import choose_set_score
+
+_MOST_BUILTIN_CLASSES = 1_000
 
 
 class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[misc]
@@ -182,6 +184,12 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):  # type: ignore[
 
     def _learn_classes(self, y: Any) -> None:
         self.classes_, counts = np.unique(y, return_counts=True)
+        if self.estimator is None and len(counts) > _MOST_BUILTIN_CLASSES:
+            raise InputError(
+                "y",
+                f"has {len(counts):,} classes, and the built-in model takes "
+                f"{_MOST_BUILTIN_CLASSES:,}. Merge rare ones, or pass a model of your own.",
+            )
         # New labels turn up about as often as labels that were seen just once (Good 1953).
         self.novel_share_ = float((counts == 1).sum() / len(y))
 

@@ -5,7 +5,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline
 from sklearn.utils import column_or_1d, get_tags
 
 from coverset.base.arrays import Floats, to_numpy
@@ -23,6 +25,8 @@ from coverset.methods.split.intervals import read_clip
 from coverset.models.training import predictions
 from coverset.parts.guarantees import Guarantee, require_theorem
 from coverset.parts.scores.names import choose_set_score
+
+_MOST_KERNEL_ROWS = 20_000
 
 
 class FullEstimator(TableEstimator):
@@ -156,6 +160,13 @@ class FullConformalRegressor(RegressorMixin, FullEstimator):  # type: ignore[mis
             column_or_1d(y, warn=True)  # scikit-learn's convention for a column
         y = to_numpy(as_vector("y", y))
         require_rows("y", len(y))
+        last = model[-1] if isinstance(model, Pipeline) else model
+        if isinstance(last, KernelRidge) and len(y) > _MOST_KERNEL_ROWS:
+            raise InputError(
+                "X",
+                f"has {len(y):,} rows, and the limit for kernel ridge is {_MOST_KERNEL_ROWS:,}, as "
+                "it keeps a number for each pair. With so many, use ConformalRegressor.",
+            )
         clip = read_clip(self.clip, y)
         return FullRegression.train(model, X, y, decay=self.decay, side=self.side, clip=clip)
 
