@@ -45,7 +45,7 @@ def readable(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-HEADER = "| Work | coverset | Peer | Ratio | Target | Our memory |\n| --- | --- | --- | --- | --- | --- |"
+HEADER = "| Work | coverset | Peer | Ratio | Target | Our memory |\n" + "| --- " * 6 + "|"
 
 
 def run(race: Race, clock=time.perf_counter) -> str:

@@ -109,9 +109,9 @@ def precision(n):
 
 def races():
     yield predictive_cdf(10_000, 100_000, 100)
-    yield predictive_cdf(1000, 1000, 1)
+    yield predictive_cdf(1000, 1000, 2)
     yield venn_abers(100_000, 5)
-    yield venn_abers(1000, 1)
+    yield venn_abers(1000, 2)
     yield multilabel_recall(1000, 20)
     yield precision(100_000)
     yield precision(2000)

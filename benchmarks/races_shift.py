@@ -95,6 +95,6 @@ def jumper(steps: int) -> Race:
 
 def races():
     # A target of 1 marks a race that only has to be won.
-    yield from (weighted(1_000, 1), weighted(10_000, 1_000))
-    yield from (single_steps("aci", 30), single_steps("auto", 1))
+    yield from (weighted(1_000, 2), weighted(10_000, 1_000))
+    yield from (single_steps("aci", 30), single_steps("auto", 2))
     yield from (jumper(10_000), jumper(100_000))

@@ -320,3 +320,35 @@ def test_ranges_as_labels():
     X = np.arange(90.0)[:, None]
     y = pd.cut(X[:, 0], 3)
     assert cs.coverage(cs.ConformalClassifier(GaussianNB()).fit(X, y).predict_set(X), y) > 0.8
+
+
+@pytest.mark.parametrize("settings", [{"ordered": True}, {"decay": 0.999}])
+def test_in_time_order_the_latest_rows_calibrate_a_trained_model(settings):
+    seen = []
+
+    class Spy:
+        def predict(self, X):
+            seen.append(X[:, 0])
+            return np.zeros(len(X))
+
+    X, y = np.arange(1200.0)[:, None], np.random.default_rng(0).normal(size=1200)
+    cs.ConformalRegressor(Spy(), effort="fast", **settings).calibrate(X, y)
+    assert seen[0].max() < seen[-1].min()
+    assert len(seen[0]) + len(seen[-1]) == 1200
+
+
+def test_a_column_that_goes_blank_or_unseen_gets_a_warning():
+    (X, y), (new, _) = sales(200), sales(50, seed=1)
+    model = cs.ConformalRegressor(effort="fast").fit(X, y)
+    shouted = new.assign(region=new.region.str.upper())
+    np.testing.assert_array_equal(model.predict(shouted), model.predict(new))
+    with pytest.warns(cs.CoverageWarning, match="'region', 'area' is mostly blank or unseen"):
+        model.predict(new.assign(region="east", area=np.nan))
+
+
+@pytest.mark.parametrize("style", ["%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M", "%b %d, %Y %H:%M"])
+def test_dates_in_any_usual_spelling_give_one_model(style):
+    X = pd.DataFrame({"when": pd.date_range("2024", periods=100, freq="19h")})
+    text, y = X.assign(when=X.when.dt.strftime(style)), X.when.dt.hour + np.arange(100) / 9
+    clean, spelled = (cs.ConformalRegressor(effort="fast").fit(table, y) for table in (X, text))
+    np.testing.assert_array_equal(spelled.predict(text), clean.predict(X))

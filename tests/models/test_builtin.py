@@ -21,7 +21,7 @@ def sales(rows, seed):
         {
             "area": np.where(area < -1.8, np.nan, area),
             "street": [f"street {k}" for k in street],
-            "sold": (np.datetime64("2024-01-01") + day).astype(str),
+            "sold": (np.datetime64("2024-01-01") + day.astype("timedelta64[D]")).astype(str),
             "auction": rng.random(rows) < 0.3,
             "id": [f"{seed}/{k}/x" for k in range(rows)],
         }

@@ -42,7 +42,7 @@ def test_trees_as_arrays_predict_as_lightgbm_does(classes):
     if classes > 1:
         settings, y = settings | {"objective": "multiclass", "num_class": 3}, np.digitize(y, [0, 9])
     boosters = [lightgbm.train(settings, lightgbm.Dataset(X[k::2], y[k::2, 0]), 9) for k in (0, 1)]
-    trees = BoostedTrees._from_texts([booster.model_to_string() for booster in boosters], classes)
+    trees = BoostedTrees.from_texts([booster.model_to_string() for booster in boosters], classes)
     on_the_cuts = np.repeat(trees.threshold[:, None], 3, axis=1)
     X = np.vstack([X, on_the_cuts, np.nextafter(on_the_cuts, np.float32(9))])
     expected = np.mean([booster.predict(X, raw_score=True) for booster in boosters], axis=0)

@@ -9,8 +9,8 @@ import polars as pl
 
 import coverset as cs
 from coverset.base.labels import factorize, label_keys
+from coverset.base.spelling import folded
 from coverset.cli.inputs import model_frame, per_row_inputs
-from coverset.cli.layout import folded
 from coverset.cli.tables import Table
 
 _APPLIED = ("IntervalCalibration", "SetCalibration", "DistributionCalibration")

@@ -8,27 +8,17 @@ from typing import Any
 import polars as pl
 
 from coverset.base.labels import label_key, label_keys
-from coverset.cli.layout import folded
+from coverset.base.spelling import BLANKS, ORNAMENTS, folded, number_pattern, thousands_pattern
 
-MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
-_GAPS = " \u00a0\u202f'\u2019"
-_ORNAMENTS = " \t\r\n\u00a0$€£¥%"
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-
-
-def _pattern(mark: str) -> str:
-    """A number with this decimal mark, and perhaps the other mark or a gap between thousands."""
-    between = f"[{'.' if mark == ',' else ','}{_GAPS}]"
-    whole = rf"(\d*|[1-9]\d{{0,2}}({between}\d{{3}})+)"
-    return rf"^[-+]?{whole}([{mark}]\d*)?([eE][-+]?\d+)?$"
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell can only be read with."""
-    point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
+    point, comma = re.compile(number_pattern(".")), re.compile(number_pattern(","))
     marks = set()
     for cell in cells:
-        as_point, as_comma = (form.match(cell.strip(_ORNAMENTS)) for form in (point, comma))
+        as_point, as_comma = (form.match(cell.strip(ORNAMENTS)) for form in (point, comma))
         if bool(as_point) != bool(as_comma):
             marks.add("." if as_point else ",")
     return marks
@@ -36,12 +26,12 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def is_ambiguous(cells: pl.Series) -> pl.Series:
     """Which cells are a thousand times larger under one decimal mark than under the other."""
-    return cells.str.strip_chars(_ORNAMENTS).str.contains(_AMBIGUOUS).fill_null(False)
+    return cells.str.strip_chars(ORNAMENTS).str.contains(_AMBIGUOUS).fill_null(False)
 
 
 def is_blank(cells: pl.Series) -> pl.Series:
     """Which cells say that there is no value."""
-    return cells.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
+    return cells.str.strip_chars().str.to_lowercase().is_in(BLANKS).fill_null(True)
 
 
 def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
@@ -50,11 +40,9 @@ def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
         plain = cells.cast(pl.Float64, strict=False)
         if plain.null_count() == cells.null_count():
             return plain
-    cell = pl.first().str.strip_chars(_ORNAMENTS).str.replace("\u2212", "-", literal=True)
-    digits = cell.str.replace_all(f"[{'.' if mark == ',' else ','}{_GAPS}]", "").str.replace(
-        ",", "."
-    )
-    is_number = cell.str.contains(_pattern(mark) + r"|^(?i)[-+]?inf(inity)?$")
+    cell = pl.first().str.strip_chars(ORNAMENTS).str.replace("\u2212", "-", literal=True)
+    digits = cell.str.replace_all(thousands_pattern(mark), "").str.replace(",", ".")
+    is_number = cell.str.contains(number_pattern(mark) + r"|^(?i)[-+]?inf(inity)?$")
     return (
         cells.to_frame()
         .select(pl.when(is_number).then(digits.cast(pl.Float64, strict=False)))

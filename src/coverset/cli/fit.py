@@ -110,7 +110,13 @@ def fit(
     model.inputs_.blanks = None
     model.save(output)
     guarantee = model.guarantee(alpha=alpha).to_dict()
-    show({"saved": str(output), "task": task, **checked, "guarantee": guarantee}, as_json)
+    readings = (
+        model.estimator_.encoder_.readings()
+        if cv is None and hasattr(model.estimator_, "encoder_")
+        else {}
+    )
+    facts = {"saved": str(output), "task": task, **readings, **checked, "guarantee": guarantee}
+    show(facts, as_json)
 
 
 def _guess_task(rows: "Table", target: str) -> tuple[Any, str]:
@@ -167,8 +173,9 @@ def _fit_and_check(model: Any, X: Any, y: Any, X_target: Any, alpha: float) -> d
     from coverset.models.holdout import calibration_rows
 
     n = len(y)
-    in_order = model.ordered or model.decay is not None
-    order = np.arange(n) if in_order else np.random.default_rng(model.random_state).permutation(n)
+    order = (
+        np.arange(n) if model.in_order else np.random.default_rng(model.random_state).permutation(n)
+    )
     rest, check = map(np.sort, np.split(order, [n - min(n // 10, _MOST_CHECK_ROWS)]))
     if model.cv is None:
         usual = calibration_rows(n)

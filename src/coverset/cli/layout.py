@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+
+from coverset.base.spelling import folded
 
 _SAMPLE_BYTES, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 2**20, 1000, 30
 _SEPARATORS = "\t;|,"  # a comma also occurs in numbers, so it loses ties
@@ -24,11 +25,6 @@ class Layout(NamedTuple):
     header: list[str]
     sample: list[list[str]]
     row_bytes: float
-
-
-def folded(name: object) -> str:
-    """A name without the differences that people do not mean: case, spaces, accent encoding."""
-    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def find_layout(path: Path, name: str, expects: Iterable[str] = ()) -> Layout:

@@ -116,7 +116,7 @@ def monitor(
 
 
 def _load(state: Path | None, named: dict[str, str | None]) -> Any:
-    from coverset.cli.layout import folded
+    from coverset.base.spelling import folded
 
     if state is None or not state.exists():
         return None

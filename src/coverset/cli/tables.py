@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from coverset.base.arrays import Floats
 from coverset.base.errors import InputError, listed, nearest_first, warn
 from coverset.base.labels import factorize
+from coverset.base.spelling import folded
 from coverset.cli.cells import is_ambiguous, is_blank, parse_numbers, read_labels
-from coverset.cli.layout import folded
 from coverset.cli.sources import ROW, Source
 
 _MOSTLY = 0.5
@@ -168,7 +168,7 @@ class Table:
 
     def times(self, name: str) -> Floats:
         """A column of dates or numbers, as numbers in the same order."""
-        from coverset.models.columns import DATE_STYLES, parse
+        from coverset.models.columns import date_styles, parse
 
         cells = self.column(name)
         if cells.dtype.is_temporal():
@@ -176,15 +176,7 @@ class Table:
         if self.holds_numbers(name):
             return self.numbers(name)
         texts, codes = factorize(name, cells.cast(pl.String).str.strip_chars().fill_null(""))
-        probe = texts[:: len(texts) // 200 + 1]
-        fits = {
-            style: sum(not np.isnan(parse(text, style)) for text in probe) for style in DATE_STYLES
-        }
-        styles = (
-            ["ISO"]
-            if fits["ISO"] == max(fits.values())
-            else [s for s in fits if fits[s] == max(fits.values())]
-        )
+        styles = date_styles(texts) or ["ISO"]
         readings = [np.array([parse(text, style) for text in texts])[codes] for style in styles]
         whole = [days for days in readings if not np.isnan(days).any()]
         if not whole:

@@ -195,6 +195,11 @@ class ConformalEstimator(TableEstimator):
         self.calibration_: Any = None
         self.ratio_: Any = None
 
+    @property
+    def in_order(self) -> bool:
+        """Whether the rows are taken to be in time order."""
+        return bool(self.ordered) or self.decay is not None
+
     def _split(self, n: int) -> tuple[Ints, Ints]:
         """The rows that train and those that calibrate. Stratifying would void the guarantee."""
         from coverset.models.holdout import calibration_rows
@@ -208,8 +213,7 @@ class ConformalEstimator(TableEstimator):
             raise InputError(
                 "calibration_size", f"must be a share below 1 or a count below {n:,}, not {size!r}."
             )
-        in_order = self.ordered or self.decay is not None
-        rows = np.arange(n) if in_order else np.random.default_rng(self.seed_).permutation(n)
+        rows = np.arange(n) if self.in_order else np.random.default_rng(self.seed_).permutation(n)
         return np.sort(rows[:-held]), np.sort(rows[-held:])
 
     def _calibrate_rows(self, X: Any, y: Any, rows: Ints, ids: Any, X_target: Any) -> None:

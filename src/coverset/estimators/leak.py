@@ -103,7 +103,7 @@ def _cell_hashes(cells: Cells, places: NDArray[Any]) -> Hashes:
         is_word = np.isnan(values) & ~np.array([is_blank(text) for text in texts], dtype=bool)
         words = hash_array(np.array(texts, dtype=object)).view(np.int64)
         bits = np.where(is_word, words, _number_bits(values))[codes]
-    return np.asarray(mix(mix(bits) * (2 * places.astype(np.int64) + 1)))
+    return np.asarray(mix(bits * (mix(places.astype(np.int64) + 1) | 1)))
 
 
 def _value_of(text: str) -> float:
@@ -114,5 +114,6 @@ def _value_of(text: str) -> float:
 def _number_bits(values: Cells) -> Hashes:
     """Single precision, as the last bits of a number need not survive a file."""
     with np.errstate(over="ignore"):
-        numbers = values.astype(np.float32) + 0
-    return np.where(np.isnan(numbers), np.float32("nan"), numbers).view(np.int32).astype(np.int64)
+        numbers = np.add(values, 0, dtype=np.float32, casting="unsafe")  # -0 becomes 0
+    numbers[np.isnan(numbers)] = np.nan
+    return numbers.view(np.int32).astype(np.int64)

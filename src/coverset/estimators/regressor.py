@@ -52,7 +52,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
     calibration_size : float or int, optional
         The share or number of rows that `fit` holds out. The default depends on the table's size.
     effort : {"fast", "balanced", "best"}
-        For the built-in model: more time buys narrower intervals.
+        For the built-in model and "auto": more time buys narrower intervals.
     n_jobs : int, optional
         With `cv`: how many folds train at once.
     verbose : bool or function of (done, total, what)
@@ -203,9 +203,15 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
             self.predictor_ = SeveralOutputs(self.estimator)
             return np.arange(len(y))
         self.predictor_, rows = adapt_forecaster(
-            self.estimator, self.nonconformity, X, y, seed=self.seed_, effort=self.effort
+            self.estimator,
+            self.nonconformity,
+            X,
+            y,
+            seed=self.seed_,
+            effort=self.effort,
+            in_order=self.in_order,
         )
-        return np.sort(rows)
+        return rows
 
     def _calibrate(self, X: Any, y: Any, ids: Any, X_target: Any) -> Any:
         extras = self._extras(X)

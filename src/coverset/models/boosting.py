@@ -76,11 +76,11 @@ class BoostedTrees(Saveable):
         ]
         gain = np.sum([booster.feature_importance("gain", best) for booster in boosters], axis=0)
         texts = [booster.model_to_string(num_iteration=best) for booster in boosters]
-        model = cls._from_texts(texts, settings.get("num_class", 1))
+        model = cls.from_texts(texts, settings.get("num_class", 1))
         return model, np.concatenate(held_out).reshape(len(folds.judged), -1), gain
 
     @classmethod
-    def _from_texts(cls, texts: list[str], outputs: int) -> Self:
+    def from_texts(cls, texts: list[str], outputs: int) -> Self:
         roots, feature, threshold, children, leaves = [], [], [], [], []
         nodes = leaf_count = 0
         for text in texts:

@@ -12,8 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from coverset.base.arrays import Floats, Ints
-from coverset.base.checks import is_missing
-from coverset.base.errors import InputError
+from coverset.base.labels import require_labelled
 from coverset.base.rows import shared_index
 from coverset.models.committee import STAGES, Committee, Opinions, Task
 from coverset.models.effort import Progress, Stages, read_effort
@@ -125,9 +124,7 @@ def _read_labels(X: Any, y: Any) -> NDArray[Any]:
     shared_index(X=X, y=y)
     labels: NDArray[Any] = column_or_1d(y, warn=True)
     if labels.dtype.kind in "Of":
-        for row, label in enumerate(labels.tolist()):
-            if is_missing(label):
-                raise InputError("y", "is missing. Remove the row or supply its label.", row)
+        require_labelled("y", labels)
     if labels.dtype.kind == "f":
         check_classification_targets(labels)
     return labels

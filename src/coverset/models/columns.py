@@ -12,19 +12,21 @@ from numpy.typing import NDArray
 from coverset.base.arrays import Floats, Ints, to_numpy
 from coverset.base.checks import is_missing
 from coverset.base.errors import InputError
+from coverset.base.spelling import BLANKS, ORNAMENTS, number_pattern, thousands_pattern
 
 Cells: TypeAlias = NDArray[Any]
 """One column: numbers, datetime64, or objects."""
 
-_BLANKS = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "nat", "none", "null"})
-_ORNAMENTS = re.compile(r"[\s$€£¥%']")
 _NUMBER_STYLES = {
-    "1,234.5": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+|(?=\.\d))(\.\d*)?([eE][+-]?\d+)?"),
-    "1.234,5": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+|(?=,\d))(,\d*)?([eE][+-]?\d+)?"),
+    "1,234.5": re.compile(number_pattern(".")),
+    "1.234,5": re.compile(number_pattern(",")),
 }
-_DAYS = ("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y")
+_DAYS = ["%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y"]
+_DAYS += ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"]
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 NUMBER_STYLES = tuple(_NUMBER_STYLES)
-DATE_STYLES = ("ISO", *(day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")))
+DATE_STYLES = ("ISO", *(day + time for day in _DAYS for time in _TIMES))
+_DATELIKE = re.compile(r"\w+[-/. ]\w+[-/., ]+\d\d|\d{8}")
 _SECONDS_A_DAY = 86_400
 
 
@@ -124,7 +126,7 @@ def _as_text(cell: Any) -> str:
 
 def is_blank(text: str) -> bool:
     """Whether `text` is one of the usual ways to write a missing value."""
-    return text.lower() in _BLANKS
+    return text.lower() in BLANKS
 
 
 def parse(text: str, style: str) -> float:
@@ -139,12 +141,28 @@ def parse(text: str, style: str) -> float:
 
 
 def _parse_number(text: str, preferred: str) -> float:
-    text = _ORNAMENTS.sub("", text)
+    text = _bare(text)
     for style in (preferred, *NUMBER_STYLES):
-        if _NUMBER_STYLES[style].fullmatch(text):
-            thousands, point = style[1], style[5]
-            return float(text.replace(thousands, "").replace(point, "."))
+        if _NUMBER_STYLES[style].match(text):
+            point = style[5]
+            return float(re.sub(thousands_pattern(point), "", text).replace(point, "."))
     return {"true": 1.0, "false": 0.0}.get(text.lower(), np.nan)
+
+
+def _bare(text: str) -> str:
+    """`text` without ornaments, which may also follow a minus sign, as in -$12."""
+    text = text.strip(ORNAMENTS)
+    return "-" + text[1:].strip(ORNAMENTS) if text[:1] in ("-", "\u2212") else text
+
+
+def date_styles(texts: list[str]) -> list[str]:
+    """The styles that read any of a few of `texts`. strptime is too slow to try each on all."""
+    datelike = [text for text in texts if _DATELIKE.match(text)]
+    probe = datelike[:: len(datelike) // 10 + 1]
+    # Every style falls back on ISO, so ISO's own dates say nothing for the others.
+    others = [text for text in probe if np.isnan(parse(text, "ISO"))]
+    fitting = [s for s in DATE_STYLES[1:] if any(not np.isnan(parse(text, s)) for text in others)]
+    return ["ISO"] * (len(others) < len(probe)) + fitting
 
 
 def style_of(texts: list[str], codes: Ints) -> str:
@@ -155,18 +173,15 @@ def style_of(texts: list[str], codes: Ints) -> str:
     votes = {texts[code]: count**0.5 for code, count in zip(sampled, counts, strict=True)}
     best, most = "", sum(votes.values()) / 2
     short = [text for text in votes if len(text) < 40]
-    datelike = [text for text in short if text[0].isdigit()]
-    for style in (_number_style(short), *DATE_STYLES):
-        tried = datelike if style in DATE_STYLES else short
-        if sum(votes[text] for text in tried) > most:  # strptime is slow, so skip what cannot win
-            read = sum(votes[text] for text in tried if not np.isnan(parse(text, style)))
-            best, most = (style, read) if read > most else (best, most)
+    for style in (_number_style(short), *date_styles(short)):
+        read = sum(votes[text] for text in short if not np.isnan(parse(text, style)))
+        best, most = (style, read) if read > most else (best, most)
     return best
 
 
 def _number_style(texts: list[str]) -> str:
     """Decimal commas, if they are common: a stray one must not turn 3.141 into 3,141."""
-    bare = [_ORNAMENTS.sub("", text) for text in texts]
+    bare = [_bare(text) for text in texts]
     point, comma = ({t for t in bare if form.fullmatch(t)} for form in _NUMBER_STYLES.values())
     dotted = sum("." in text for text in point)
     return NUMBER_STYLES[len(comma - point) > max(len(point - comma), dotted / 10)]

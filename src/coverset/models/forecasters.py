@@ -208,7 +208,14 @@ def train_forecaster(
 
 
 def adapt_forecaster(
-    trained: Any, nonconformity: str, X: Any, y: Any, *, seed: int = 0, effort: str = "balanced"
+    trained: Any,
+    nonconformity: str,
+    X: Any,
+    y: Any,
+    *,
+    seed: int = 0,
+    effort: str = "balanced",
+    in_order: bool = False,
 ) -> tuple[Forecaster, Ints]:
     """A forecaster for a model that is trained already, and the rows left to calibrate it.
 
@@ -222,6 +229,9 @@ def adapt_forecaster(
         Rows that the model never trained on.
     seed, effort
         As for `train_forecaster`.
+    in_order : bool
+        The rows are in time order, so the oldest learn the spread. Rows mixed in among those that
+        calibrate would give their neighbours' residuals away.
     """
     require_choice("nonconformity", nonconformity, NONCONFORMITIES)
     budget, y = read_effort(effort), to_numpy(as_vector("y", y))
@@ -239,7 +249,8 @@ def adapt_forecaster(
         return Forecaster(trained, Absolute()), rows
     # These rows were meant for calibration, so it keeps at least half of them.
     kept = max(len(y) // 2, calibration_rows(len(y)), len(y) - 20_000)
-    left, taken = map(np.sort, np.split(np.random.default_rng(seed).permutation(rows), [kept]))
+    order = rows[::-1] if in_order else np.random.default_rng(seed).permutation(rows)
+    left, taken = map(np.sort, np.split(order, [kept]))
     seen = take_rows(X, taken)
     pred = predictions(trained, seen)
     return _adapt(trained, nonconformity, seen, y[taken], pred, budget, seed, Stages()), left

@@ -7,8 +7,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset.base.arrays import Floats, Ints
+from coverset.base.arrays import Bools, Floats, Ints
 from coverset.base.errors import InputError, listed, warn
+from coverset.base.spelling import folded
 from coverset.models.columns import (
     DATE_STYLES,
     NUMBER_STYLES,
@@ -30,6 +31,7 @@ _MOST_CHARACTERS = 100  # of a category; free text would otherwise fill the save
 _PRIOR_ROWS = 5  # a category's mean is shrunk as if this many average rows belonged to it
 _COMMON_ROWS = 30  # in a category this large, a row's own target barely moves the mean
 _LARGEST = 1e30
+_ROWS_TO_JUDGE = 20
 
 
 @dataclass(eq=False, repr=False)
@@ -38,18 +40,19 @@ class NumberColumn(Saveable):
 
     name: Any
     style: str
+    unknown: float = 0.0  # the share of training cells that were missing
 
-    def encode(self, cells: Cells, *, quiet: bool = False) -> Floats:
-        """One feature for a number; for a date, the time and its place in each cycle."""
+    def encode(self, cells: Cells, *, quiet: bool = False) -> tuple[Floats, Bools]:
+        """The features, and which cells are missing. A date gives its place in each cycle too."""
         values = self._values(cells, quiet)
         if self.style in NUMBER_STYLES:
-            return values[:, None]
+            return values[:, None], np.isnan(values)
         day = np.floor(values)
         date = np.nan_to_num(day).astype(np.int64).astype("datetime64[D]")
         within = [(date - date.astype(f"datetime64[{unit}]")).astype(float) for unit in "YM"]
         cycles = np.column_stack([*within, (day + 3) % 7, np.round((values - day) * 24, 4)])
         cycles[np.isnan(values)] = np.nan
-        return np.column_stack([values, cycles])
+        return np.column_stack([values, cycles]), np.isnan(values)
 
     def _values(self, cells: Cells, quiet: bool) -> Floats:
         is_date = self.style in DATE_STYLES
@@ -78,6 +81,7 @@ class CategoryColumn(Saveable):
     name: Any
     levels: list[str]
     features: Floats
+    unknown: float = 0.0  # the share of fresh cells to expect blank or unseen
 
     @classmethod
     def learn(
@@ -110,24 +114,27 @@ class CategoryColumn(Saveable):
         unseen = np.zeros((1, features.shape[1]))
         if counts.max() == 1:  # an id says nothing about another row
             return cls(name, [], unseen[:, :0]), encoded[:, :0]
-        return cls(
-            name, [text[:_MOST_CHARACTERS] for text in texts], np.vstack([features, unseen])
-        ), encoded
+        unknown = counts[(counts == 1) | np.array([not text for text in texts])].sum() / len(codes)
+        levels = [text[:_MOST_CHARACTERS] for text in texts]
+        return cls(name, levels, np.vstack([features, unseen]), float(unknown)), encoded
 
     @cached_property
     def _places(self) -> dict[str, int]:
         # "007" and "true" come back as 7 and 1 from a reader that sees no other word beside them.
         numbers = {parse(level, NUMBER_STYLES[0]): k for k, level in enumerate(self.levels)}
         aliases = {str(int(number)): k for number, k in numbers.items() if number.is_integer()}
+        aliases |= {folded(level): k for k, level in enumerate(self.levels)}
         return aliases | {level: k for k, level in enumerate(self.levels)}
 
-    def encode(self, cells: Cells, *, quiet: bool = False) -> Floats:
-        """The features of each cell's category."""
+    def _place(self, text: str) -> int:
+        return self._places[text] if text in self._places else self._places.get(folded(text), -1)
+
+    def encode(self, cells: Cells, *, quiet: bool = False) -> tuple[Floats, Bools]:
+        """The features of each cell's category, and which cells are blank or unseen."""
         texts, codes = distinct_texts(cells)
-        places = np.array(
-            [self._places.get(text[:_MOST_CHARACTERS], -1) for text in texts], np.intp
-        )
-        return self.features[places[codes]]
+        places = np.array([self._place(text[:_MOST_CHARACTERS]) for text in texts], np.intp)
+        is_unknown = (places < 0) | np.array([not text for text in texts], dtype=bool)
+        return self.features[places[codes]], is_unknown[codes]
 
 
 @dataclass(eq=False, repr=False)
@@ -180,11 +187,30 @@ class TableEncoder(Saveable):
                 f"lacks the column {listed(missing)}, which the model was trained on. "
                 "Add it; its cells may be empty.",
             )
-        parts = [
-            _scaled(column.encode(table[places[column.name]], quiet=self.quiet), scaling)
-            for column, scaling in zip(self.columns, self.scalings, strict=True)
-        ]
+        parts, lost = [], []
+        for column, scaling in zip(self.columns, self.scalings, strict=True):
+            features, is_unknown = column.encode(table[places[column.name]], quiet=self.quiet)
+            parts.append(_scaled(features, scaling))
+            if table.rows >= _ROWS_TO_JUDGE and is_unknown.mean() > column.unknown + 0.5:
+                lost.append(column.name)
+        if lost and not self.quiet:
+            warn(
+                f"The column {listed(lost)} is mostly blank or unseen here, but was not in "
+                "training. These rows are unlike the calibration rows, so coverage may not hold."
+            )
         return _joined(parts, table.rows)
+
+    def readings(self) -> dict[str, list[Any]]:
+        """The columns read as numbers, dates and categories, and those that are ignored."""
+        kinds = dict.fromkeys(self.names, "ignored")
+        for column in self.columns:
+            is_date = getattr(column, "style", "") in DATE_STYLES
+            kind = "numbers" if isinstance(column, NumberColumn) else "categories"
+            kinds[column.name] = "dates" if is_date else kind
+        return {
+            kind: [name for name in kinds if kinds[name] == kind]
+            for kind in ("numbers", "dates", "categories", "ignored")
+        }
 
 
 def _places_to_read(X: Any, table: Columns, quiet: bool) -> list[int]:
@@ -213,7 +239,9 @@ def _learn_column(
                 f"{parse(example, style):.12g}. If that is wrong, convert the column first."
             )
     column = NumberColumn(name, style)
-    return column, column.encode(cells, quiet=quiet)
+    features, is_missing = column.encode(cells, quiet=quiet)
+    column.unknown = float(is_missing.mean())
+    return column, features
 
 
 def _learn_scaling(features: Floats) -> Floats:

@@ -147,4 +147,4 @@ def _fit_trees(features: Matrix, is_target: Bools, start: Floats, seed: int) -> 
     }
     data = lightgbm.Dataset(features, is_target * 1.0, init_score=start, params=settings)
     booster = lightgbm.train(settings, data, _ROUNDS)
-    return BoostedTrees._from_texts([booster.model_to_string()], 1)
+    return BoostedTrees.from_texts([booster.model_to_string()], 1)
