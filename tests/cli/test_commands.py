@@ -195,7 +195,8 @@ def test_fit_a_regressor(run, data):
     assert Path("m.cset").read_bytes() == Path("again.cset").read_bytes()
     data.assign(label="unseen")[data.columns[::-1]].to_csv("new.csv", index=False, sep=";")
     run("predict m.cset new.csv --quantile 0.5 -o out.parquet")
-    expected = cs.load("m.cset").predict_interval(data.assign(label="unseen"))
+    with pytest.warns(cs.CoverageWarning, match="'label' is mostly blank or unseen"):
+        expected = cs.load("m.cset").predict_interval(data.assign(label="unseen"))
     np.testing.assert_allclose(pl.read_parquet("out.parquet")["lower"], expected.lower)
     data.drop(columns="pred").to_csv("new.csv", index=False)
     assert "no column 'pred'" in run("predict m.cset new.csv", status=2).err

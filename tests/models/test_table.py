@@ -126,7 +126,7 @@ def test_declared_categories_stay_categories():
 
 def test_a_date_gives_its_place_in_the_year_month_week_and_day():
     cells = np.array(["2024-02-03T06:00", "NaT"], dtype="datetime64[m]")
-    saturday, missing = NumberColumn("when", "ISO").encode(cells)
+    (saturday, missing), _ = NumberColumn("when", "ISO").encode(cells)
     assert saturday.tolist() == [19_756.25, 33, 2, 5, 6]
     assert np.isnan(missing).all()
 

@@ -233,7 +233,7 @@ def _learn_column(
         if not style:
             return CategoryColumn.learn(name, texts, codes, target, folds)
         commas = (text for text in texts if "," in text and np.isfinite(parse(text, style)))
-        if not quiet and (example := next(commas, None)):
+        if not quiet and style in NUMBER_STYLES and (example := next(commas, None)):
             warn(
                 f"The column {name!r} is text that holds numbers: {example!r} is read as "
                 f"{parse(example, style):.12g}. If that is wrong, convert the column first."
