@@ -137,6 +137,7 @@ def test_shapes_and_types_give_the_flat_float_answer(convert):
         ({"scale": [1, 0, 1]}, r"`scale`, row 1 .*above 0"),
         ({"lower": [0, 0, 0]}, "`upper` is missing"),
         ({"pred": None}, "`pred` is missing"),
+        ({"weights": np.exp}, "call it first"),
         ({"side": "left"}, "`side` must be one of"),
         ({"score": cs.CQR()}, "CQR needs them"),
         ({"weights": [1, 1, 1], "decay": 0.9}, "cannot be combined"),

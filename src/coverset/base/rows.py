@@ -70,6 +70,8 @@ def shared_index(**inputs: Any) -> Any:
     for name, values in inputs.items():
         if values is None:
             continue
+        if callable(values):
+            raise InputError(name, "must hold a value for each row, so call it first: ratio(X).")
         rows = row_count(values)
         if not first:
             first, count = name, rows

@@ -13,8 +13,14 @@ from coverset.base.spelling import folded
 from coverset.cli.inputs import model_frame, per_row_inputs
 from coverset.cli.tables import Table
 
-_APPLIED = ("IntervalCalibration", "SetCalibration", "DistributionCalibration")
-_APPLIED += ("ProbabilityCalibration", "ConformalRegressor", "ConformalClassifier")  # type: ignore[assignment]
+_GIVE_DISTRIBUTIONS = {"DistributionCalibration", "ConformalRegressor"}
+_APPLIED = {
+    "IntervalCalibration",
+    "SetCalibration",
+    "ProbabilityCalibration",
+    "ConformalClassifier",
+}
+_APPLIED |= _GIVE_DISTRIBUTIONS
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _FEW_CLASSES = 16
 
@@ -39,10 +45,7 @@ class Question:
                 f"The file holds a {self.kind}, which `predict` does not apply. Use cs.load."
             )
         wants_distribution = bool(self.quantiles or self.exceed)
-        if wants_distribution and self.kind not in (
-            "DistributionCalibration",
-            "ConformalRegressor",
-        ):
+        if wants_distribution and self.kind not in _GIVE_DISTRIBUTIONS:
             raise ValueError(
                 "--quantile and --exceed need a file from `coverset fit`, or from "
                 "`coverset calibrate --kind distribution`."
@@ -81,17 +84,13 @@ class Question:
 
     def ask(self, table: Table) -> tuple[list[pl.Series], list[Any]]:
         """The columns to add to `table`, and the results that they come from."""
+        answer = self._model if hasattr(self.saved, "inputs_") else self._arrays
         with table.naming(**self.columns):
-            point, results = (
-                self._model(table) if hasattr(self.saved, "inputs_") else self._arrays(table)
-            )
+            point, results = answer(table)
         added = [] if point is None else self._point_columns(point)
         for result in results:
-            suffix = (
-                f"_{result.guarantee.alpha:g}"
-                if len(self.alphas) > 1 and result.guarantee.alpha
-                else ""
-            )
+            alpha = result.guarantee.alpha
+            suffix = f"_{alpha:g}" if alpha and len(self.alphas) > 1 else ""
             added += [column.alias(column.name + suffix) for column in self._columns(result)]
         return added, results
 
@@ -103,15 +102,12 @@ class Question:
             return None, [self.saved.predict(**inputs)]
         if self.kind == "SetCalibration":
             inputs["nonempty"] = self.nonempty
-        return None, list(
-            self.saved.predict(**inputs, alpha=self.alphas, delta=self.delta).values()
-        )
+        found = self.saved.predict(**inputs, alpha=self.alphas, delta=self.delta)
+        return None, list(found.values())
 
     def _model(self, table: Table) -> tuple[Any, list[Any]]:
-        X, level = (
-            model_frame(table, self.saved.inputs_),
-            {"alpha": self.alphas, "delta": self.delta},
-        )
+        X = model_frame(table, self.saved.inputs_)
+        level = {"alpha": self.alphas, "delta": self.delta}
         if self.kind == "ConformalClassifier":
             ids = per_row_inputs(table, self.columns).get("ids")
             found = self.saved.predict_set(X, **level, nonempty=self.nonempty, ids=ids)
@@ -165,9 +161,8 @@ def label_lists(sets: Any, as_text: bool) -> pl.Series:
         keys = [json.dumps(key, ensure_ascii=False) for key in keys]
     rows, places = np.nonzero(mask)
     members = pl.DataFrame({"row": rows, "labels": pl.Series(keys, strict=False).gather(places)})
-    filled = members.group_by(pl.col("row").set_sorted(), maintain_order=True).agg("labels")[
-        "labels"
-    ]
+    by_row = members.group_by(pl.col("row").set_sorted(), maintain_order=True)
+    filled = by_row.agg("labels")["labels"]
     has_any = mask.any(axis=1)
     lists = filled.append(pl.Series([[]], dtype=filled.dtype))
     lists = lists.gather(np.where(has_any, np.cumsum(has_any) - 1, len(lists) - 1))

@@ -110,11 +110,7 @@ def fit(
     model.inputs_.blanks = None
     model.save(output)
     guarantee = model.guarantee(alpha=alpha).to_dict()
-    readings = (
-        model.estimator_.encoder_.readings()
-        if cv is None and hasattr(model.estimator_, "encoder_")
-        else {}
-    )
+    readings = {} if cv else model.estimator_.encoder_.readings()
     facts = {"saved": str(output), "task": task, **readings, **checked, "guarantee": guarantee}
     show(facts, as_json)
 
@@ -173,9 +169,8 @@ def _fit_and_check(model: Any, X: Any, y: Any, X_target: Any, alpha: float) -> d
     from coverset.models.holdout import calibration_rows
 
     n = len(y)
-    order = (
-        np.arange(n) if model.in_order else np.random.default_rng(model.random_state).permutation(n)
-    )
+    rng = np.random.default_rng(model.random_state)
+    order = np.arange(n) if model.in_order else rng.permutation(n)
     rest, check = map(np.sort, np.split(order, [n - min(n // 10, _MOST_CHECK_ROWS)]))
     if model.cv is None:
         usual = calibration_rows(n)
@@ -193,12 +188,11 @@ def _fit_and_check(model: Any, X: Any, y: Any, X_target: Any, alpha: float) -> d
         model.fit(X, y)
     # The final model has more rows, so its warnings are the ones to heed.
     predict(X[check] if X_target is None else X_target.head(_MOST_CHECK_ROWS), alpha=alpha)
+    size: Any = cs.mean_size if is_sets else cs.mean_width
     return {
         "held_out_rows": len(check),
         "target_coverage": 1 - alpha,
         "measured_coverage": cs.coverage(found, y[check]),
-        "mean_size" if is_sets else "mean_width": (cs.mean_size if is_sets else cs.mean_width)(
-            found
-        ),
+        size.__name__: size(found),
         "note": None if X_target is None else "Measured before the shift, whose rows lack truths.",
     }
