@@ -103,12 +103,18 @@ def test_a_failure_leaves_no_partial_output(run, data, monkeypatch, failure):
 
     def fail(rows, target, *_):
         target.write_text("half")
-        raise OSError("No space left on device") if failure == "full disk" else KeyboardInterrupt
+        raise (
+            pl.exceptions.ComputeError("IO: No space left (os error 28)")
+            if failure == "full disk"
+            else KeyboardInterrupt
+        )
 
     if failure != "bad cell":
         monkeypatch.setattr(streaming, "_write", fail)
     error = run("predict a.cset new.csv -o out.csv", 130 if failure == "interrupt" else 2).err
-    assert {"bad cell": "row 300002: 'oops'", "full disk": "No space"}.get(failure, "") in error
+    assert {"bad cell": "row 300002: 'oops'", "full disk": "Cannot write out.csv: No space"}.get(
+        failure, ""
+    ) in error
     assert Path("out.csv").read_text() == "earlier"
     assert sorted(p.name for p in Path().iterdir()) == ["a.cset", "data.csv", "new.csv", "out.csv"]
 

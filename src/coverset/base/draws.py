@@ -8,7 +8,7 @@ import numpy as np
 
 from coverset.base.arrays import Array, as_float64, like, namespace, pick, row_sums
 from coverset.base.errors import InputError
-from coverset.base.labels import require_labelled
+from coverset.base.labels import as_labels, require_labelled
 
 SCORE_STREAM, TIE_STREAM = 1, 2
 """Independent draws for one row: for a randomized score, and for breaking ties."""
@@ -57,6 +57,11 @@ def read_seed(seed: Any) -> int:
 
 def id_keys(ids: Any) -> Array:
     """A 64-bit key for each of the caller's row ids."""
+    cells = as_labels("ids", ids)
+    if cells.dtype.kind in "iu":
+        return cells.astype(np.int64)
+    if set(map(type, texts := cells.tolist())) == {str}:  # ids seldom repeat, so do not look
+        return np.fromiter(map(_id_key, texts), np.int64, len(texts))
     labels, codes = require_labelled("ids", ids)
     return np.array([_id_key(label) for label in labels], dtype=np.int64)[codes]
 

@@ -1,6 +1,7 @@
 """Copy a table of any size to a file, with columns added batch by batch."""
 
 import errno
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -70,6 +71,10 @@ def stream(
                     raise min(failures, key=lambda failure: failure[0])[1] from None
                 if "Broken pipe" in str(error):  # as from `| head`; Polars drops the errno
                     raise BrokenPipeError(errno.EPIPE, "Broken pipe") from None
+                if cause := re.search(r"([^:]+) \(os error \d+\)", str(error)):  # as on a full disk
+                    raise OSError(
+                        f"Cannot write {output or 'the output'}: {cause[1].strip()}."
+                    ) from error
                 raise
             finally:
                 stop.set()
