@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _SHIFT = {"groups", "weights", "decay", "shift_to", "drop"}
 _TAKES = {
     "intervals": {"pred", "scale", "lower", "upper", "features", "side", "min", "max", *_SHIFT},
-    "distribution": {"pred", "scale", *_SHIFT},
+    "distribution": {"pred", "scale", "min", "max", *_SHIFT},
     "sets": {"proba", "classes", "logits", "score", "per_class", "clustered", "features", "ids"}
     | {"label_shift", *_SHIFT},
     "probabilities": {"proba", "classes", "logits", "method"},
@@ -103,11 +103,11 @@ def calibrate(
             else:
                 ratio, arguments["weights"] = _weights(rows, ahead, columns, drop, seed)
         calibration: Any
+        clip = None if least is None and most is None else (least, most)
         if kind == "intervals":
-            clip = None if least is None and most is None else (least, most)
             calibration = cs.calibrate_intervals(**arguments, side=side, clip=clip, decay=decay)
         elif kind == "distribution":
-            calibration = cs.calibrate_distribution(**arguments, decay=decay)
+            calibration = cs.calibrate_distribution(**arguments, clip=clip, decay=decay)
         elif kind == "sets":
             arguments |= {
                 "score": score or "lac",

@@ -223,7 +223,12 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):  # type: ignore[mi
         forecast, score = self.predictor_.forecast(X), with_side(self.predictor_.score, self.side)
         if self.condition_on is None:
             self.distribution_ = calibrate_distribution(
-                y, forecast.pred, scale=forecast.scaled().scale, decay=self.decay, **extras
+                y,
+                forecast.pred,
+                scale=forecast.scaled().scale,
+                clip=self.clip,
+                decay=self.decay,
+                **extras,
             )
             self.distribution_.method = self._weaker_guarantee()
         return calibrate_forecast(

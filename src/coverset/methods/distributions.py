@@ -28,6 +28,7 @@ def calibrate_distribution(
     pred: Any,
     *,
     scale: Any = None,
+    clip: tuple[float | None, float | None] | None = None,
     groups: Any = None,
     weights: Any = None,
     decay: float | None = None,
@@ -40,7 +41,7 @@ def calibrate_distribution(
         The truths and the model's predictions.
     scale : array-like, optional
         How hard each row is, above 0. The spread then follows it.
-    groups, weights, decay
+    clip, groups, weights, decay
         As for `calibrate_intervals`.
 
     Examples
@@ -50,14 +51,25 @@ def calibrate_distribution(
     array([108.])
     """
     both_tails = calibrate_intervals(
-        y, pred, scale=scale, side="equal-tailed", groups=groups, weights=weights, decay=decay
+        y,
+        pred,
+        scale=scale,
+        side="equal-tailed",
+        clip=clip,
+        groups=groups,
+        weights=weights,
+        decay=decay,
     )
-    return DistributionCalibration(rules=both_tails.rules, options=both_tails.options)
+    return DistributionCalibration(
+        rules=both_tails.rules, options=both_tails.options, clip=both_tails.clip
+    )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DistributionCalibration(Calibration):
     """What `calibrate_distribution` learnt: a rule for the lower tail and one for the upper."""
+
+    clip: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,7 +112,9 @@ class DistributionCalibration(Calibration):
         if extras.groups is not None or extras.weights is not None:
             extras = extras.take(np.arange(len(forecast.pred)))
         tails = (Normalized if is_scaled else Absolute)("equal-tailed").tails()
-        found = Distributions(forecast, extras, tails, self.rules, self.guarantee(), index)
+        found = Distributions(
+            forecast, extras, tails, self.rules, self.guarantee(), index, self.clip
+        )
         found.warn_if_uninformed()
         return found
 

@@ -37,6 +37,8 @@ class Distributions(Result):
         What is promised, and on what assumption.
     index : pandas.Index or None
         The caller's index.
+    clip : (low, high) or None
+        A known range. Whatever chance lies beyond an end sits on that end.
     """
 
     forecast: Forecast
@@ -45,6 +47,7 @@ class Distributions(Result):
     rules: list[Rule]
     guarantee: Guarantee
     index: Any = None
+    clip: tuple[float, float] | None = None
 
     def __len__(self) -> int:
         return len(self.forecast.pred)
@@ -59,7 +62,8 @@ class Distributions(Result):
 
         It is (k + 1/2) / (n + 1) when k of the n calibration residuals are at most that of `y`.
         """
-        return self._as_extreme(_LOWER, self._read("y", y)) - self._own_share / 2
+        y = self._read("y", y)
+        return self._within_range(self._as_extreme(_LOWER, y) - self._own_share / 2, y)
 
     def exceedance(self, value: Any) -> Floats:
         """The chance that each truth is above `value`: one number for all rows, or one a row."""
@@ -71,7 +75,13 @@ class Distributions(Result):
         At the truth, a point drawn evenly between the two is exactly uniform.
         """
         y = self._read("y", y)
-        return 1 - self._as_extreme(_UPPER, y), self._as_extreme(_LOWER, y)
+        least = self._within_range(1 - self._as_extreme(_UPPER, y), np.nextafter(y, -math.inf))
+        return least, self._within_range(self._as_extreme(_LOWER, y), y)
+
+    def _within_range(self, cdf: Floats, y: Floats) -> Floats:
+        if self.clip is None:
+            return cdf
+        return np.select([y < self.clip[0], y >= self.clip[1]], [0.0, 1.0], cdf)
 
     def quantile(self, q: Any) -> Any:
         """The value that each truth falls below with chance `q`. A list gives a mapping.
@@ -99,16 +109,22 @@ class Distributions(Result):
         It scores the calibration residuals alone, as the new row's own share has no place on the
         line. It is infinite for a row that no calibration row speaks for.
         """
-        scores = self.tails[_UPPER].score(self._read("y", y, infinite=False), self.forecast)
+        y = self._read("y", y, infinite=False)
+        low, high = self.clip or (-math.inf, math.inf)
+        inside = y.clip(low, high)
+        scores = np.array(
+            [self.tails[_UPPER].score(at, self.forecast) for at in (low, inside, high)]
+        )
         rule, groups = self.rules[_UPPER], self.extras.groups
         if isinstance(rule, Mondrian) and groups is not None:
             values = np.empty(len(self))
             members = rows_by_code(groups.codes, len(groups.labels))
             for place, rows in zip(places_in(rule.labels, groups.labels), members, strict=True):
-                values[rows] = _crps(rule.parts[place], scores[rows])
+                values[rows] = _crps(rule.parts[place], *scores[:, rows])
         else:
-            values = _crps(rule, scores)
-        return values if self.forecast.scale is None else values * self.forecast.scale
+            values = _crps(rule, *scores)
+        scale = 1.0 if self.forecast.scale is None else self.forecast.scale
+        return np.asarray(values * scale + abs(y - inside))
 
     def _read(self, name: str, values: Any, *, infinite: bool = True) -> Floats:
         vector = to_numpy(as_vector(name, values, infinite=infinite))
@@ -139,7 +155,8 @@ class Distributions(Result):
     def _quantile(self, share: Fraction, forecast: Forecast, extras: Extras) -> Floats:
         tail, level = _tail_of(share)
         threshold = widened(self.rules[tail].threshold(level, extras))
-        return np.asarray(self.tails[tail].bounds(threshold, forecast)[tail])
+        values = np.asarray(self.tails[tail].bounds(threshold, forecast)[tail])
+        return values if self.clip is None else values.clip(*self.clip)
 
     def columns(self, rows: slice = slice(None)) -> dict[str, Any]:
         chosen = np.arange(len(self))[rows]
@@ -155,8 +172,8 @@ def _tail_of(share: Fraction) -> tuple[int, Level]:
     return (_LOWER, Level(share)) if share < _HALF else (_UPPER, Level(1 - share))
 
 
-def _crps(rule: Any, scores: Floats) -> Floats:
-    """The integral of (F - step at the score)^2, for F the distribution of the rule's scores.
+def _crps(rule: Any, low: Floats, scores: Floats, high: Floats) -> Floats:
+    """The integral of (F - step at the score)^2 from `low` to `high`, for F the rule's scores' CDF.
 
     It is linear between the rule's scores, and there a sum of terms that never cancel.
     """
@@ -169,4 +186,6 @@ def _crps(rule: Any, scores: Floats) -> Floats:
     left = np.cumulative_sum(gaps * cdf**2, include_initial=True)
     right = np.cumulative_sum((gaps * (1 - cdf) ** 2)[::-1], include_initial=True)[::-1]
     outside = abs(scores - scores.clip(knots[0], knots[-1]))
-    return np.asarray(np.interp(scores, knots, left + right) + outside)
+    under = np.interp(low, knots, left) + np.maximum(low - knots[-1], 0)
+    over = np.interp(high, knots, right) + np.maximum(knots[0] - high, 0)
+    return np.asarray(np.interp(scores, knots, left + right) + outside - under - over)
