@@ -168,7 +168,7 @@ class Table:
 
     def times(self, name: str) -> Floats:
         """A column of dates or numbers, as numbers in the same order."""
-        from coverset.models.columns import date_styles, parse
+        from coverset.models.columns import date_readings
 
         cells = self.column(name)
         if cells.dtype.is_temporal():
@@ -176,11 +176,9 @@ class Table:
         if self.holds_numbers(name):
             return self.numbers(name)
         texts, codes = factorize(name, cells.cast(pl.String).str.strip_chars().fill_null(""))
-        styles = date_styles(texts) or ["ISO"]
-        readings = [np.array([parse(text, style) for text in texts])[codes] for style in styles]
-        whole = [days for days in readings if not np.isnan(days).any()]
-        if not whole:
-            row = max(int(np.isnan(days).argmax()) for days in readings)
+        whole = [days[codes] for days in date_readings(texts)]
+        if np.isnan(whole[0]).any():
+            row = int(np.isnan(whole[0]).argmax())
             raise self.error(name, row, f"{cells[row]!r} is not a date. Write it like 2024-01-31.")
         if (differs := np.ptp(whole, axis=0) > 0).any():
             row = int(differs.argmax())

@@ -155,7 +155,7 @@ def _bare(text: str) -> str:
     return "-" + text[1:].strip(ORNAMENTS) if text[:1] in ("-", "\u2212") else text
 
 
-def date_styles(texts: list[str]) -> list[str]:
+def _date_styles(texts: list[str]) -> list[str]:
     """The styles that read any of a few of `texts`. strptime is too slow to try each on all."""
     datelike = [text for text in texts if _DATELIKE.match(text)]
     probe = datelike[:: len(datelike) // 10 + 1]
@@ -163,6 +163,14 @@ def date_styles(texts: list[str]) -> list[str]:
     others = [text for text in probe if np.isnan(parse(text, "ISO"))]
     fitting = [s for s in DATE_STYLES[1:] if any(not np.isnan(parse(text, s)) for text in others)]
     return ["ISO"] * (len(others) < len(probe)) + fitting
+
+
+def date_readings(texts: list[str]) -> list[Floats]:
+    """`texts` as days, in each style that reads the most of them. Several may well disagree."""
+    styles = _date_styles(texts) or ["ISO"]
+    readings = [np.array([parse(text, style) for text in texts]) for style in styles]
+    fewest = min(np.isnan(days).sum() for days in readings)
+    return [days for days in readings if np.isnan(days).sum() == fewest]
 
 
 def style_of(texts: list[str], codes: Ints) -> str:
@@ -173,7 +181,7 @@ def style_of(texts: list[str], codes: Ints) -> str:
     votes = {texts[code]: count**0.5 for code, count in zip(sampled, counts, strict=True)}
     best, most = "", sum(votes.values()) / 2
     short = [text for text in votes if len(text) < 40]
-    for style in (_number_style(short), *date_styles(short)):
+    for style in (_number_style(short), *_date_styles(short)):
         read = sum(votes[text] for text in short if not np.isnan(parse(text, style)))
         best, most = (style, read) if read > most else (best, most)
     return best

@@ -16,6 +16,7 @@ from coverset.models.columns import (
     Cells,
     Columns,
     as_days,
+    date_readings,
     distinct_texts,
     is_blank,
     parse,
@@ -62,7 +63,14 @@ class NumberColumn(Saveable):
             return as_days(cells)
         texts, codes = distinct_texts(cells)
         values = np.array([parse(text, self.style) for text in texts], dtype=np.float64)
-        strays = [t for t, v in zip(texts, values, strict=True) if v != v and not is_blank(t)]
+        is_filled = np.array([not is_blank(text) for text in texts], dtype=bool)
+        if is_date and np.isnan(values[is_filled]).any():  # a spreadsheet may have respelled them
+            first, *others = date_readings(texts)
+            is_clear = all(np.array_equal(first, days, equal_nan=True) for days in others)
+            values = (
+                first if is_clear and np.isnan(first).sum() < np.isnan(values).sum() else values
+            )
+        strays = [texts[place] for place in np.flatnonzero(is_filled & np.isnan(values))]
         if strays and not quiet:
             warn(
                 f"The column {self.name!r} holds {'dates' if is_date else 'numbers'}, but also "
