@@ -144,6 +144,12 @@ def inert(text: str) -> str:
     return "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
+def require_inert_prefix(prefix: str) -> None:
+    """Refuse a start for the added columns' names that a spreadsheet would run."""
+    if inert(prefix) != prefix:
+        raise cs.InputError("prefix", "would make a spreadsheet read the header as a formula.")
+
+
 def _known_groups(calibration: Any) -> list[Any] | None:
     rule = getattr(calibration, "rules", [None])[0]
     return None if rule is None else rule.group_labels()

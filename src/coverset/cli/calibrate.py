@@ -33,9 +33,7 @@ def calibrate(
     least: opt.Least = None,
     most: opt.Most = None,
     proba: opt.Proba = None,
-    classes: Annotated[
-        str | None, Option(help="Each --proba column's label, as a,b,c, if its name lacks it.")
-    ] = None,
+    classes: opt.Classes = None,
     logits: Annotated[bool, Option("--logits", help="The --proba columns hold logits.")] = False,
     score: opt.Score = None,
     per_class: opt.PerClass = False,
@@ -103,7 +101,7 @@ def calibrate(
             else:
                 ratio, arguments["weights"] = _weights(rows, ahead, columns, drop, seed)
         calibration: Any
-        clip = None if least is None and most is None else (least, most)
+        clip = opt.known_range(least, most)
         if kind == "intervals":
             calibration = cs.calibrate_intervals(**arguments, side=side, clip=clip, decay=decay)
         elif kind == "distribution":

@@ -92,7 +92,7 @@ def fit(
 
     model: Any
     if task == "regression":
-        clip = None if least is None and most is None else (least, most)
+        clip = opt.known_range(least, most)
         model = cs.ConformalRegressor(side=side, clip=clip)
     else:
         model = cs.ConformalClassifier(

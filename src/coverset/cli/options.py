@@ -72,3 +72,14 @@ RowId = Annotated[
 Drop = Annotated[
     list[str] | None, Option(metavar="COLUMNS", help="Columns that are not features, such as ids.")
 ]
+Classes = Annotated[
+    str | None, Option(help="Each --proba column's label, as a,b,c, if its name lacks it.")
+]
+Prefix = Annotated[str, Option(help="Start the added columns' names with this.")]
+
+
+def known_range(
+    least: float | None, most: float | None
+) -> tuple[float | None, float | None] | None:
+    """The library's `clip` for --min and --max."""
+    return None if least is None and most is None else (least, most)

@@ -36,7 +36,7 @@ def predict(
     exceed: Annotated[
         list[float] | None, Option(help="Add the chance that the truth exceeds this value.")
     ] = None,
-    prefix: Annotated[str, Option(help="Start the added columns' names with this.")] = "",
+    prefix: opt.Prefix = "",
     pred: opt.Pred = None,
     scale: opt.Scale = None,
     lower: opt.Lower = None,
@@ -56,7 +56,7 @@ def predict(
     It reads the columns that calibration read. Name others only if this file's differ.
     """
     from coverset.base.errors import muted
-    from coverset.cli.answers import Question, inert
+    from coverset.cli.answers import Question, require_inert_prefix
     from coverset.cli.inspect import usual_level
     from coverset.cli.sources import Source
     from coverset.cli.streaming import first_rows, is_parquet, stream
@@ -66,8 +66,7 @@ def predict(
     require_apart(output, table, saved)
     if output is not None and output.suffix.lower() in (".xlsx", ".xls", ".json", ".gz", ".zip"):
         raise ValueError(f"Cannot write {output}: name a .csv, .tsv or .parquet file.")
-    if inert(prefix) != prefix:
-        raise cs.InputError("prefix", "would make a spreadsheet read the header as a formula.")
+    require_inert_prefix(prefix)
     loaded = cs.load(saved)
     if not alpha:
         usual, usual_delta = usual_level(loaded)

@@ -21,9 +21,7 @@ def replay(
     least: opt.Least = None,
     most: opt.Most = None,
     proba: opt.Proba = None,
-    classes: Annotated[
-        str | None, Option(help="Each --proba column's label, as a,b,c, if its name lacks it.")
-    ] = None,
+    classes: opt.Classes = None,
     score: opt.Score = None,
     alpha: opt.Alpha = 0.1,
     method: Annotated[
@@ -43,7 +41,7 @@ def replay(
         Path | None,
         Option("--output", "-o", help="Write the table with its bounds or sets: .csv or .parquet."),
     ] = None,
-    prefix: Annotated[str, Option(help="Start the added columns' names with this.")] = "",
+    prefix: opt.Prefix = "",
     save: Annotated[
         Path | None, Option(metavar="FILE.cset", help="Save the stream, to go on from Python.")
     ] = None,
@@ -87,7 +85,7 @@ def replay(
         stream = cs.OnlineSets(**settings, score=score or "lac", classes=labels)
         y = history.labels(target, labels)
     else:
-        clip = None if least is None and most is None else (least, most)
+        clip = opt.known_range(least, most)
         stream = cs.OnlineIntervals(**settings, side=side, clip=clip)
         y = history.numbers(target, blank_ok=True)
     with history.naming(y=target, series=series, horizon=horizon, **columns):
@@ -124,11 +122,10 @@ def _write(rows: Any, result: Any, places: Any, output: Path, prefix: str) -> No
     """Copy the table, in its own order, with the columns that `predict` would add."""
     import polars as pl
 
-    from coverset.cli.answers import inert, label_lists
+    from coverset.cli.answers import label_lists, require_inert_prefix
     from coverset.cli.streaming import is_parquet, stream
 
-    if inert(prefix) != prefix:
-        raise cs.InputError("prefix", "would make a spreadsheet read the header as a formula.")
+    require_inert_prefix(prefix)
     if isinstance(result, cs.Sets):
         added = pl.DataFrame([label_lists(result, not is_parquet(output))])
         added = added.with_columns(size=pl.Series(result.size))

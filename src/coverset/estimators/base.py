@@ -252,8 +252,7 @@ class ConformalEstimator(TableEstimator):
 
     def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
         """What predictions at this level would promise."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `calibrate` first.")
+        self._require_fitted()
         if self.calibration_ is None:
             require_theorem("folds", *given(delta=delta))
             return self.predictor_.guarantee(alpha=alpha)  # type: ignore[no-any-return]

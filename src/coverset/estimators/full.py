@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
-from sklearn.exceptions import NotFittedError
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline
@@ -68,8 +67,7 @@ class FullEstimator(TableEstimator):
 
     def guarantee(self, *, alpha: float = 0.1, delta: float | None = None) -> Guarantee:
         """What predictions at this level would promise."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} needs `fit` first.")
+        self._require_fitted()
         require_theorem("full", *given(delta=delta))
         return self.predictor_.guarantee(read_level(alpha))  # type: ignore[no-any-return]
 

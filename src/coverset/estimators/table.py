@@ -49,9 +49,13 @@ class TableEstimator(BaseEstimator, Saveable):  # type: ignore[misc]
         )
         return self
 
-    def _matched(self, X: Any) -> Any:
+    def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `calibrate` first.")
+            steps = "`fit` or `calibrate`" if hasattr(self, "calibrate") else "`fit`"
+            raise NotFittedError(f"This {type(self).__name__} needs {steps} first.")
+
+    def _matched(self, X: Any) -> Any:
+        self._require_fitted()
         if self.estimator is None and self.inputs_.names and column_names(X) is None:
             warn("X has no column names, so its columns are taken to be in the order of the fit.")
         return self.inputs_.matched(X, type(self).__name__)
