@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from deployment.tables import plain, visits
+from deployment.tables import fast, plain, visits
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.dummy import DummyRegressor
@@ -211,3 +211,17 @@ def test_a_loans_term_is_no_time_though_a_growing_count_of_periods_is():
     for sizes, time in (([1, 9, 2, 20, 2, 40, 2, 40, 1, 90], None), (np.arange(1, 11), "Time")):
         values = rng.choice(months, len(X0), p=sizes / np.sum(sizes))
         assert found(pd.DataFrame({"x": X0, "Time": values})).structure.time == time
+
+
+def test_neither_the_order_nor_the_case_of_the_columns_changes_a_fit():
+    X, y = visits(30, each=4)
+    X["person"] = X.patient.str[1:].astype(int) * 7  # as good a key
+    X["year"], X["fy"] = 2000 + np.arange(120) % 4, 2003 - np.arange(120) % 4  # as good a time
+    X["patient"] = X.patient.str[1:].astype(int)
+    other = X.iloc[:, ::-1].rename(columns=str.upper)
+    first, second = fast().fit(X, y), fast().fit(other, y)
+    assert None not in (first.structure_.time, first.structure_.entity)
+    assert str(first.structure_).upper() == str(second.structure_).upper()
+    new = X.iloc[:6].assign(patient=[0, 0, 0, 31, 32, 33], fy=[2001, 2004] * 3)
+    expected = first.predict_interval(new).to_frame()
+    assert expected.equals(second.predict_interval(new.rename(columns=str.upper)).to_frame())

@@ -76,7 +76,7 @@ def test_only_keep_rows_keeps_rows_and_nothing_keeps_text(tmp_path, kind, keep_r
     assert model.describe()["holds_rows"] == keep_rows
     assert held(np.r_[X.weight, X.income, y], numbers) == 0
     builtin, training = model.estimator_, np.setdiff1d(np.arange(N), model.held_out_)
-    inner = [builtin.encoder_.encode(X)[training, :2].ravel()]
+    inner = [builtin.encoder_.encode(X)[training][:, [0, -1]].ravel()]
     inner += [builtin.scale_.forward(y[training])] if kind == "numbers" else []
     assert all(held(one, numbers) == 1 if keep_rows else held(one, numbers) < 0.01 for one in inner)
 

@@ -29,7 +29,7 @@ def learn(X, rows=ROWS, **options):
 
 def test_every_kind_of_frame_encodes_alike_and_useless_columns_are_dropped():
     encoder, _ = learn(pd.DataFrame(RAW))
-    assert [column.name for column in encoder.columns] == ["size", "town", "new", "sold"]
+    assert [column.name for column in encoder.columns] == ["new", "size", "sold", "town"]
     expected = encoder.encode(pd.DataFrame(RAW))
     for table in (
         pl.DataFrame(RAW),

@@ -22,6 +22,7 @@ from coverset._tables.keys import Hashes
 from coverset._tables.readings import Reading, Tell
 from coverset._tables.rows import column_places
 from coverset._tables.salting import exact_hashes, loose_hashes, salt_of
+from coverset._tables.spelling import by_name
 from coverset._tables.structure.clock import FEWEST_CYCLES, YEAR
 
 Matrix: TypeAlias = NDArray[np.float32]
@@ -251,7 +252,8 @@ def _places_to_read(X: object, table: Columns, quiet: bool) -> list[int]:
     count, most = len(table.names), min(_MOST_COLUMNS, max(2**27 // max(table.rows, 1), 32))
     if is_sparse(X):
         return sorted(np.argsort(-np.diff(X.tocsc().indptr), kind="stable")[:most].tolist())
-    return list(range(0, count, (count - 1) // most + 1 if quiet and count else 1))
+    places = sorted(range(count), key=lambda place: by_name(table.names[place]))
+    return places[:: (count - 1) // most + 1 if quiet and count else 1]
 
 
 def _starts_with_dashes(table: Columns, places: list[int]) -> bool:

@@ -25,6 +25,16 @@ def folded(name: object) -> str:
     return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
+def column_key(name: Label) -> str:
+    """What all spellings of a column's name share, such as "unit_price" and "Unit Price "."""
+    return folded(name).replace(" ", "_")
+
+
+def by_name(name: Label) -> tuple[str, str]:
+    """A key to sort columns by, so that their order in a table counts for nothing: x2, then x10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), column_key(name)), str(name)
+
+
 def is_blank(label: Label) -> bool:
     """Whether `label` is missing, or one of the usual ways to say so."""
     return label is None or (isinstance(label, str) and label.strip().lower() in BLANKS)

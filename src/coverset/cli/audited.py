@@ -20,6 +20,7 @@ from coverset._results.result import CLASS_RATE, Result
 from coverset._rules.cells import Cells
 from coverset._tables.long import Layout, LongTable
 from coverset._tables.readings import Convention
+from coverset._tables.spelling import column_key
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import (
     LEVEL_COLUMN,
@@ -33,7 +34,7 @@ from coverset.cli.answers import (
 from coverset.cli.inputs import read_input
 from coverset.cli.long import history_frame, long_frame, naming_files, read_long
 from coverset.cli.options import as_number
-from coverset.cli.tables import Table, column_key
+from coverset.cli.tables import Table
 
 _LEVEL = r"_(0\.\d+|\d(?:\.\d+)?e-\d+)"
 

@@ -25,7 +25,7 @@ from coverset._tables.readings import (
     kind_of,
     respelled,
 )
-from coverset._tables.spelling import folded, is_blank, read_labels, read_members
+from coverset._tables.spelling import column_key, folded, is_blank, read_labels, read_members
 from coverset.cli.cells import are_blank, parsed, read_cells
 from coverset.cli.sources import ROW, Source
 
@@ -56,11 +56,6 @@ def read_table(
                 f"{_MOST_CELLS:,} into memory. Give it a random sample; `predict` takes any size."
             )
         return Table.of(source, source.scan().collect()).require_rows()
-
-
-def column_key(name: str) -> str:
-    """What all spellings of a column's name share, such as "unit_price" and "Unit Price "."""
-    return folded(name).replace(" ", "_")
 
 
 class Doubt(ValueError):

@@ -1,7 +1,7 @@
 """All the structure of a table: found by itself, or named."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from coverset._core.arrays import Floats, Ints
 from coverset._core.errors import InputError, listed
 from coverset._core.types import Label, LabelArray
 from coverset._storage.saveable import Saveable
+from coverset._tables.spelling import by_name
 from coverset._tables.structure.clock import Clock, find_clock, named_clock
 from coverset._tables.structure.entities import EntityKey, find_key, is_label
 from coverset._tables.structure.repeats import find_copies, find_row_numbers, follows
@@ -83,6 +84,7 @@ class Finding(NamedTuple):
 
 def find_structure(survey: Survey, y: LabelArray, time: Choice, entity: Choice) -> Finding:
     """Look for what is "auto". Copies and row numbers are looked for unless `entity` is None."""
+    survey = replace(survey, columns=sorted(survey.columns, key=lambda one: by_name(one.name)))
     is_enough = len(survey.rows) >= _FEWEST_ROWS
     clock = times = key = entities = copies = None
     if is_auto(time):

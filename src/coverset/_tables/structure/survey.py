@@ -100,9 +100,9 @@ class Survey:
     def whole(self, place: int) -> Column:
         """A column with all its rows."""
         table = Columns(self.X)
-        if len(self.rows) == table.rows and place < len(self.columns):
-            return self.columns[place]
-        return Column(place, table.names[place], table[place])
+        read = self.columns if len(self.rows) == table.rows else []
+        found = next((one for one in read if one.place == place), None)
+        return found or Column(place, table.names[place], table[place])
 
     def named(self, argument: str, wanted: Label | Sequence[Label]) -> list[Column]:
         """The whole columns that a setting names: by name in a frame, by position in an array."""
