@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from deployment.tables import Memorising, OnX, plain, series, visits
+from scipy import stats
 from sklearn.dummy import DummyRegressor
 from support import run_command
 
 import coverset as cs
+from coverset._tables.structure.profile import _chi_squared_tail
 
 
 def mixed(rows, rng):
@@ -173,3 +175,10 @@ def test_the_audit_names_the_likely_cause():
     assert (
         cs.audit(found, y[400:], X[400:]).findings[0].remedy.startswith("The likely cause is time")
     )
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 3, 10, 33, 64])
+def test_the_chi_squared_tail_is_scipys(freedom):
+    for statistic in (1e-3, 1.0, 40.0, 300.0, 1e5):
+        expected = stats.chi2.sf(statistic, freedom)
+        assert _chi_squared_tail(freedom, statistic) == pytest.approx(expected, rel=1e-9, abs=0)

@@ -3,6 +3,8 @@
 import sys
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
+import numpy as np
+
 from coverset._core.arrays import is_tensor
 
 if TYPE_CHECKING:
@@ -17,13 +19,20 @@ Series: TypeAlias = "nw.Series[IntoSeries]"
 
 def is_pandas(values: object) -> TypeGuard["pd.DataFrame | pd.Series"]:
     """Whether `values` has a pandas index. Its columns may repeat, which narwhals refuses."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(values, (pandas.DataFrame, pandas.Series))
+    if type(values) is np.ndarray or "pandas" not in sys.modules:
+        return False
+    import pandas as pd  # this waits, if another thread is still importing it
+
+    return isinstance(values, (pd.DataFrame, pd.Series))
 
 
 def is_sparse(values: object) -> TypeGuard["sparse.sparray"]:
     """Whether `values` is one of SciPy's sparse matrices."""
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values)
+    if type(values) is np.ndarray or "scipy.sparse" not in sys.modules:
+        return False
+    import scipy.sparse
+
+    return bool(scipy.sparse.issparse(values))
 
 
 def _is_plain(values: object) -> bool:

@@ -42,7 +42,7 @@ def probabilities(name: str, matrix: Array, rows: slice, *, logits: bool = False
     if block.shape[0] == 0:
         return block
     if logits:
-        block = _softmax(block)
+        block = softmax(block)
     off_by = xp.max(xp.abs(row_sums(block) - 1))
     if (xp.min(block) >= 0) & (off_by <= _SUM_TOLERANCE):  # NaN fails both
         return block
@@ -58,7 +58,8 @@ def probabilities(name: str, matrix: Array, rows: slice, *, logits: bool = False
     raise InputError(name, problem, (rows.start or 0) + row)
 
 
-def _softmax(logits: Array) -> Array:
+def softmax(logits: Array) -> Array:
+    """Each row of logits as probabilities."""
     xp = namespace(logits)
     logits = as_float64(logits)
     with np.errstate(invalid="ignore"):  # an infinite logit gives NaN, which is then reported

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from coverset._core.arrays import Floats
 from coverset._core.checks import as_numbers
 from coverset._core.types import Alpha, Alphas, ArrayLike, Clip, LabelArray, Side
 from coverset._estimators.base import Estimator, as_estimators
+from coverset._models.sklearn_bases import ClassifierMixin, RegressorMixin
 from coverset._results.boxes import output_names
 from coverset._results.distributions import Distributions
 from coverset._results.result import Result

@@ -7,13 +7,10 @@ from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_random_state, column_or_1d, get_tags
 
 from coverset._core.arrays import Floats
 from coverset._core.checks import as_weights
@@ -31,6 +28,7 @@ from coverset._models.arguments import Call, prepare
 from coverset._models.effort import Progress
 from coverset._models.fitting import own_score
 from coverset._models.inspection import may_take_dicts
+from coverset._models.sklearn_bases import BaseEstimator
 from coverset._models.trained import require_untrained
 from coverset._models.training import unused_columns
 from coverset._rules.rule import read_entities
@@ -45,6 +43,9 @@ from coverset._tables.inputs import Inputs
 from coverset._tables.records import read_records
 from coverset._tables.rows import column_names, column_places, row_count, shared_index, take_column
 from coverset._tasks.contract import ColumnNames, Facts, Predictor
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
 
 Answer = TypeVar("Answer", bound=Found)
 _MOST_BUILTIN_CELLS = 10**9
@@ -118,6 +119,8 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         is_trained: bool = False,
     ) -> tuple[Problem, Rows, Settings]:
         """Check the rows and the settings, before any training or to follow an `earlier` fit."""
+        from sklearn.utils import column_or_1d, get_tags
+
         weights, groups = options.get("sample_weight"), options.get("groups")
         ids, X_target = options.get("ids"), options.get("X_target")
         if isinstance(self.estimator, type):
@@ -204,6 +207,8 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
     @property
     def _fitted(self) -> Fitted:
         if "_learnt" not in self.__dict__:
+            from sklearn.exceptions import NotFittedError
+
             steps = "`fit` or `calibrate`" if hasattr(self, "calibrate") else "`fit`"
             raise NotFittedError(f"This {type(self).__name__} needs {steps} first.")
         return self._learnt
@@ -212,6 +217,10 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
     def _schema(self) -> Inputs:
         """The table that it was fitted on, so that one like it can be rebuilt from a file."""
         return self._fitted.inputs
+
+    @property
+    def _reads_any_frame(self) -> bool:
+        return self._model() is None
 
     def _joined(self, X: ArrayLike, arguments: Keywords) -> ArrayLike:
         """`X` with the arguments that the model needs for each row."""
@@ -226,6 +235,8 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         return X
 
     def _seed(self) -> int:
+        from sklearn.utils import check_random_state
+
         if isinstance(self.random_state, Integral):
             return read_seed(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -316,7 +327,9 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return "_learnt" in self.__dict__
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> "Tags":
+        from sklearn.utils import get_tags
+
         tags, model = super().__sklearn_tags__(), self._model()
         if model is None:
             tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True

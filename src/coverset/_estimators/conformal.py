@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
 
 from coverset._core.arrays import Ints
 from coverset._core.checks import require_rows
@@ -34,8 +32,9 @@ from coverset._scores.positions import Centrality
 from coverset._tables.structure.found import Choice, Structure
 from coverset._tasks.contract import Facts
 
-if TYPE_CHECKING:  # importing it would slow the loading of every model
+if TYPE_CHECKING:  # importing them would slow the loading of every model
     from sklearn.model_selection import BaseCrossValidator
+    from sklearn.utils import Tags
 
 _FRESH_ROWS = "Calibrate on fresh rows; `fit` has already calibrated on rows that it held out."
 
@@ -118,6 +117,8 @@ class HeldOutEstimator(Estimator):
         **arguments : array-like
             What the model's `predict` needs for each row, such as an exposure.
         """
+        from sklearn.exceptions import NotFittedError
+
         if self.cv is not None:
             raise InputError("cv", "calibrates within `fit`. Set cv=None to use `calibrate`.")
         options: FitOptions = {"groups": groups, "ids": ids, "X_target": X_target}
@@ -302,7 +303,7 @@ class ConformalRegressor(
     clip: Clips | None = None  # type: ignore[assignment]
     joint: bool = True
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = self.cv is None
         return tags

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from sklearn.base import BaseEstimator
-
 from coverset._storage.saveable import Saveable
 
 # Where scikit-learn keeps rows: neighbours, support vectors, and kernel methods.
@@ -18,11 +16,11 @@ def holds_rows(model: object) -> bool:
     )
 
 
-def _parts(value: object, seen: set[int]) -> Iterator[Saveable | BaseEstimator]:
+def _parts(value: object, seen: set[int]) -> Iterator[object]:
     if id(value) in seen:
         return
     seen.add(id(value))
-    if isinstance(value, Saveable | BaseEstimator):
+    if isinstance(value, Saveable) or hasattr(type(value), "__sklearn_clone__"):
         yield value
         value = vars(value)
     if isinstance(value, dict | list | tuple):

@@ -3,9 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.base import RegressorMixin
-from sklearn.dummy import DummyClassifier
-from sklearn.utils.multiclass import check_classification_targets
 
 from coverset._core.arrays import Floats, Ints
 from coverset._core.checks import as_vector
@@ -28,6 +25,8 @@ from coverset._tables.structure.survey import sampled
 
 def read_labels(y: ArrayLike) -> LabelArray:
     """Check the labels that a classifier is to learn."""
+    from sklearn.utils.multiclass import check_classification_targets
+
     labels = as_labels("y", y)
     keys, codes = require_labelled("y", labels)
     if (row := first_unlikely_class(keys, codes)) is not None and declared_categories(y) is None:
@@ -71,6 +70,8 @@ def train_classifier(
     arguments: Arguments,
 ) -> object:
     """A copy of `estimator` (None is the built-in model), trained on rows that may lack a class."""
+    from sklearn.dummy import DummyClassifier
+
     seen, codes = np.unique(y, return_inverse=True)
     if len(seen) == 1:  # most classifiers refuse to learn one class
         return DummyClassifier().fit(X, y)
@@ -108,6 +109,8 @@ def cross_fit_builtin(
 
 def with_link(model: object, X: ArrayLike) -> object:
     """A trained model that has only `predict` is seen, once, to give probabilities or logits."""
+    from sklearn.base import RegressorMixin
+
     own = model if isinstance(model, Bound) else Bound(model)
     if class_method(own.model) != "predict":
         return model

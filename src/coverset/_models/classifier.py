@@ -4,21 +4,18 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
 from coverset._core.arrays import Bools, Floats, Ints
 from coverset._core.holdout import Holdout
 from coverset._core.labels import require_labelled
+from coverset._core.probabilities import softmax
 from coverset._core.types import ArrayLike, LabelArray
 from coverset._models.effort import Progress, Stages, read_effort
 from coverset._models.ensemble import Ensemble, Objective
 from coverset._models.estimator import BuiltinModel
 from coverset._models.network import Loss
 from coverset._models.scaling import Reals
+from coverset._models.sklearn_bases import ClassifierMixin
 from coverset._models.table import TableEncoder
 from coverset._models.threads import one_blas_thread
 from coverset._storage.saveable import Saveable
@@ -154,7 +151,7 @@ class Pool(Saveable, tag="Pool"):
         terms = []
         for name, output in outputs.items():
             if name in ("trees", "network"):
-                terms.append(np.log(softmax(output, axis=1) + self.softmax_floor)[None])
+                terms.append(np.log(softmax(output) + self.softmax_floor)[None])
             else:  # least squares on one-hot labels gives rough probabilities, even negative ones
                 rough = output * self.unit + self.prior
                 logs = np.log(np.maximum(rough, 0) + self.least_squares_floor)
@@ -163,6 +160,9 @@ class Pool(Saveable, tag="Pool"):
 
 
 def _read_labels(X: ArrayLike, y: ArrayLike) -> LabelArray:
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import column_or_1d
+
     shared_index(X=X, y=y)
     labels: LabelArray = column_or_1d(y, warn=True)
     if labels.dtype.kind in "Of":
@@ -173,6 +173,8 @@ def _read_labels(X: ArrayLike, y: ArrayLike) -> LabelArray:
 
 
 def _cross_entropy(one_hot: Bools, weights: Floats) -> Loss:
+    from scipy.special import log_softmax
+
     def loss(outputs: Reals, rows: Ints) -> tuple[float, Reals]:
         logs, labels = log_softmax(outputs, axis=1), one_hot[rows]
         mean = -float(weights[rows] @ logs[labels]) / len(rows)
@@ -182,11 +184,13 @@ def _cross_entropy(one_hot: Bools, weights: Floats) -> Loss:
 
 
 def _probabilities(factors: Floats, terms: Floats) -> Floats:
-    return np.asarray(softmax(np.tensordot(factors, terms, 1), axis=1))
+    return np.asarray(softmax(np.tensordot(factors, terms, 1)))
 
 
 def _likeliest_weights(terms: Floats, one_hot: Bools, weights: Floats) -> Floats:
     """The likeliest weight of each term: temperature scaling (Guo et al. 2017), of several."""
+    from scipy.optimize import minimize
+
     loss, rows = _cross_entropy(one_hot, weights), np.arange(len(one_hot))
 
     def objective(factors: Floats) -> tuple[float, Floats]:

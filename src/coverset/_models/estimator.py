@@ -1,11 +1,9 @@
 """What the built-in regressor and classifier share."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from coverset._core.arrays import Floats, Ints
 from coverset._core.checks import as_weights
@@ -13,9 +11,13 @@ from coverset._core.errors import InputError
 from coverset._core.holdout import Holdout
 from coverset._core.types import ArrayLike
 from coverset._models.ensemble import STAGES
+from coverset._models.sklearn_bases import BaseEstimator
 from coverset._models.table import Matrix, TableEncoder
 from coverset._storage.saveable import Saveable
 from coverset._tables.rows import row_count, shared_index, take_rows
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
 
 
 class BuiltinModel(BaseEstimator, Saveable):  # type: ignore[misc]
@@ -52,11 +54,13 @@ class BuiltinModel(BaseEstimator, Saveable):  # type: ignore[misc]
         return table, kept, given[kept] / given[kept].mean(), holdout
 
     def _encode(self, X: ArrayLike) -> Matrix:
-        if not hasattr(self, "encoder_"):  # the check is slow beside a lone row
+        if not hasattr(self, "encoder_"):
+            from sklearn.utils.validation import check_is_fitted
+
             check_is_fitted(self)
         return self.encoder_.encode(X)
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> "Tags":
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags

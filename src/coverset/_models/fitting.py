@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
-from scipy.stats import rankdata
 
 from coverset._core.arrays import Floats, Ints, to_numpy
 from coverset._core.checks import as_vector, as_weights
@@ -312,6 +311,8 @@ def _with_spread(
     stages: Stages,
 ) -> tuple[ScoredModel, HeldOut]:
     """Learn the spread of `model` from `pred`, its predictions for rows that it had not seen."""
+    from scipy.stats import rankdata
+
     auxiliary: BuiltinRegressor | TableEncoder
     holdout, rows, unused = holdout.in_blocks(), np.arange(len(y)), unused_columns(model, X)
     if needs.has_auxiliary_model(effort):

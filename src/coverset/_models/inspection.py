@@ -5,8 +5,6 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils import check_array
 
 from coverset._core.arrays import Floats
 from coverset._core.frames import is_sparse
@@ -32,6 +30,8 @@ def ridge_penalty(model: Any) -> float | None:
 
 def dense(X: ArrayLike) -> Floats:
     """`X` as a checked float64 matrix."""
+    from sklearn.utils import check_array
+
     table = X.toarray() if is_sparse(X) else X
     checked = check_array(table, dtype=np.float64, ensure_min_samples=0, input_name="X")
     return np.ascontiguousarray(checked)  # or a product's last bits would follow the layout
@@ -61,6 +61,8 @@ def may_take_dicts(model: object) -> bool:
 
 def fit_unlabelled(steps: "Pipeline", X: ArrayLike) -> tuple["Pipeline", ArrayLike] | None:
     """A copy of `steps` fitted without the truths, and its output; None if it needs them."""
+    from sklearn.base import clone
+
     fitted = clone(steps)
     try:
         return fitted, fitted.fit_transform(X)

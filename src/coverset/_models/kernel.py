@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
 
 from coverset._core.arrays import Floats
 from coverset._models.optimizers import Adam
@@ -35,6 +34,8 @@ def squared_distances(left: Floats, right: Floats, least: float = 0.0) -> Floats
 
 def inverse(covariance: Floats) -> Floats:
     """The inverse of a positive definite matrix."""
+    from scipy.linalg import lapack
+
     factor, failed = lapack.dpotrf(covariance.T, lower=True)
     if failed:
         return np.asarray(np.linalg.pinv(covariance, hermitian=True), dtype=np.float64)
@@ -49,6 +50,8 @@ def solve_in_place(root: Floats, columns: Floats) -> Floats:
 
     By halves it is nearly all matrix products, which let other threads run, unlike SciPy's.
     """
+    from scipy.linalg import lapack
+
     if len(root) <= 64:
         columns[:] = lapack.dtrtri(root, lower=True)[0] @ columns
     else:

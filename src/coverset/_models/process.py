@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
 
 from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.holdout import Holdout
@@ -202,6 +201,8 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
     def _solve(
         self, similar: Floats, target: Floats, noise: Floats, own: Ints, k: int
     ) -> tuple[Floats, Floats | None]:
+        from scipy.linalg import solve_triangular
+
         among = self._similarity(self._points[:, self.cells[k]], k)
         ridge = _RIDGE * self.covariance.noise + 1e-8 * self.covariance.signal
         root = np.asarray(np.linalg.cholesky(among + ridge * np.eye(len(among))), np.float64)

@@ -4,9 +4,6 @@ from collections.abc import Collection, Iterator
 from typing import Self
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.stats import rankdata
-from sklearn.base import RegressorMixin
 
 from coverset._core.arrays import Floats, Ints, to_numpy
 from coverset._core.checks import as_vector
@@ -18,6 +15,7 @@ from coverset._models.ensemble import Ensemble, MemberOutputs, Objective
 from coverset._models.estimator import BuiltinModel
 from coverset._models.network import Loss
 from coverset._models.scaling import Reals
+from coverset._models.sklearn_bases import RegressorMixin
 from coverset._models.table import TableEncoder
 from coverset._models.target import MeanGap, choose_scale, learn_support, winsorized
 from coverset._models.threads import one_blas_thread
@@ -69,6 +67,8 @@ class BuiltinRegressor(RegressorMixin, BuiltinModel, tag="BuiltinRegressor"):  #
         skipped: Collection[int] = (),
     ) -> tuple[MemberOutputs, Ints]:
         """Train, and return the members' out-of-fold outputs with the rows that they are of."""
+        from scipy.stats import rankdata
+
         stages.start("reading the table")
         y = to_numpy(as_vector("y", y))
         X, kept, weights, holdout = self._weighted_rows(X, y, sample_weight, holdout)
@@ -132,6 +132,8 @@ def _robust_loss(z: Floats, weights: Floats) -> Loss:
 
 def _stack(outputs: Floats, z: Floats, weights: Floats) -> Floats:
     """Non-negative least squares (Breiman 1996), reweighted so that outliers do not set it."""
+    from scipy.optimize import nnls
+
     robust = weights
     for _ in range(4):
         root = np.sqrt(robust)

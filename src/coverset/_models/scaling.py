@@ -6,7 +6,6 @@ from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from coverset._core.arrays import Floats, Ints, blocks
 from coverset._models.blurring import pooled
@@ -46,6 +45,8 @@ class FeatureScaler(Saveable, tag="FeatureScaler"):
     @classmethod
     def learn(cls, features: Reals) -> Self:
         """Learn from `features`, a row for each row."""
+        from scipy.special import ndtri
+
         centre, unit, knots = [], [], []
         patterns: dict[bytes, int] = {}  # features that are missing together share one mark
         for k, feature in enumerate(features.T):

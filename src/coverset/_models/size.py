@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from coverset._core.arrays import Floats, blocks
 from coverset._core.holdout import Holdout, held_rows
@@ -56,6 +55,8 @@ class SizeLine(Saveable, tag="SizeLine"):
 
 def _gamma_regression(design: Floats, sizes: Floats, prior: Floats) -> Floats:
     """By Fisher scoring, whose information is constant under a log link. Pulls are capped."""
+    from scipy.linalg import cho_factor, cho_solve
+
     information, prior = design.T @ design, prior.copy()
     slopes = np.append(np.log(sizes.mean()), np.zeros(len(prior) - 1))
     for _ in range(_MOST_FREED + 1):

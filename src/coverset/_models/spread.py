@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
 
 from coverset._core.arrays import Floats, Ints
 from coverset._core.holdout import Holdout, held_rows
@@ -127,6 +126,8 @@ class Spread(Saveable, tag="Spread"):
 
 def _common_shape(ratios: Floats, tails: Floats) -> Floats:
     """The quantiles of all rows together, drawn towards a Student t where a tail is thin."""
+    from scipy.special import stdtrit
+
     default = stdtrit(5, 1 - tails) * (np.quantile(np.abs(ratios), 0.8) or 1) / stdtrit(5, 0.9)
     seen = np.array([np.quantile(side * ratios, 1 - tails) for side in (-1, 1)])
     trust = len(ratios) * tails / (len(ratios) * tails + _PRIOR_ROWS)

@@ -5,6 +5,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from importlib import import_module
 from threading import Event
 from typing import TypeVar
 
@@ -14,10 +15,16 @@ from coverset._core.arrays import cores
 
 Done = TypeVar("Done")
 
-# It sees the libraries that are loaded when it is first called, SciPy's own BLAS among them.
-_thread_pools = cache(ThreadpoolController)
 _n_jobs = ContextVar[int | None]("n_jobs", default=None)
 _abandoned = ContextVar[Event | None]("abandoned", default=None)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    # It sees only the libraries that are loaded, and this loads SciPy's own BLAS. It also leaves
+    # little for the threads of a fit to import, which they could not safely do at once.
+    import_module("sklearn.base")
+    return ThreadpoolController()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

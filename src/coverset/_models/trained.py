@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-from sklearn.base import clone
 
 from coverset._core.arrays import Floats
 from coverset._core.errors import InputError, warn
@@ -58,6 +57,8 @@ def _knows(model: Adapter, X: ArrayLike, y: LabelArray, has_classes: bool) -> bo
     Random weights can go with the target by chance, but a regression on their output and the
     features then does clearly better.
     """
+    from sklearn.base import clone
+
     rows, last = sampled(len(y), _MOST_ROWS), model.last
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):

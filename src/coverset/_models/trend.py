@@ -10,8 +10,6 @@ from itertools import product, starmap
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.stats import rankdata
 
 from coverset._core.arrays import Floats, Ints
 from coverset._core.holdout import Holdout
@@ -102,6 +100,8 @@ def restate(
     X: ArrayLike, y: Floats, holdout: Holdout, clock: Clock, unused: Sequence[int] = ()
 ) -> Restated | None:
     """The trend and the restated targets, unless the target is of a kind that has no level."""
+    from scipy.stats import rankdata
+
     times, support = holdout.times, learn_support(y)
     if times is None or np.unique(y, return_counts=True)[1].max() > _MOST_TIED * len(y):
         return None
@@ -187,6 +187,8 @@ class _Series(NamedTuple):
         The variances of the walk, and of the design's first `waves` columns, are those of the
         highest marginal likelihood. That is what tells a season from a change of level.
         """
+        from scipy.linalg import cho_factor, cho_solve
+
         rows, z, width = np.bincount(period), z - z.mean(), design.shape[1]
         at = np.bincount(period, at) / rows
         steps = np.tri(len(rows), len(rows) - 1, -1) * np.sqrt(np.diff(at))

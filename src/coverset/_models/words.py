@@ -4,11 +4,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, compress, pairwise
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
 from coverset._core.arrays import Bools, Floats, Ints
 from coverset._core.holdout import Holdout
@@ -19,6 +17,9 @@ from coverset._tables.keys import Hashes
 from coverset._tables.readings import Tell
 from coverset._tables.salting import exact_hashes, salt_of
 from coverset._tables.spelling import folded
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _FEWEST_TEXTS = 5  # different ones that must hold a word
 _MOST_WORDS, _MOST_ROWS = 20_000, 60_000
@@ -44,6 +45,8 @@ class WordsColumn(Saveable, tag="WordsColumn"):
     @classmethod
     def learn(cls, column: Texts, target: Floats, holdout: Holdout) -> tuple[Self, Floats] | None:
         """The column and its rows' cross-fitted features, if its words tell of the target."""
+        from scipy.sparse.linalg import lsqr
+
         self, rows = cls(column.name, "", np.arange(0), np.empty(0)), holdout.sample(_MOST_ROWS)
         sampled = (column.texts[code] for code in np.unique(column.codes[rows]).tolist())
         counts = Counter(chain.from_iterable(map(self._words, sampled)))
@@ -82,8 +85,10 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         words = re.findall(r"\w\w+", folded(text[: self.most_characters]))
         return list(dict.fromkeys([*words, *map(" ".join, pairwise(words))]))
 
-    def _design(self, column: Texts) -> sparse.csr_array:
+    def _design(self, column: Texts) -> "csr_array":
         """A row for each cell, of length 1, with equal parts for the listed words that it holds."""
+        from scipy.sparse import csr_array
+
         words = [self._words(text) for text in column.texts]
         distinct = list(dict.fromkeys(chain.from_iterable(words)))
         hashes = exact_hashes(distinct, self.salt)
@@ -94,4 +99,4 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         sizes = np.array([len(own) for own in held], np.intp)
         cells = np.repeat(np.maximum(sizes, 1) ** -0.5, sizes)
         parts = cells, np.fromiter(chain.from_iterable(held), np.intp), np.append(0, sizes.cumsum())
-        return sparse.csr_array(parts, (len(held), len(self.hashes)))[column.codes]
+        return csr_array(parts, (len(held), len(self.hashes)))[column.codes]

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from coverset._core.arrays import Bools, Ints, distinct
 from coverset._core.draws import mix, uniform
@@ -50,6 +49,8 @@ class TrainingRows(Saveable, tag="TrainingRows"):
     @classmethod
     def of(cls, X: object, y: object, training: Ints) -> Self:
         """Sketch the `training` rows of a table."""
+        from scipy import special
+
         hasher, training = RowHasher(), np.sort(training)
         given, truths = hasher(y, X), hasher(y)
         hashes, counts = np.unique(given[training], return_counts=True)
@@ -76,6 +77,8 @@ class TrainingRows(Saveable, tag="TrainingRows"):
 
     def refuse_leak(self, X: object, y: object, remedy: str) -> None:
         """Raise if more rows look trained on than chance and repetition in the data explain."""
+        from scipy import special
+
         given = self.hasher(y, X)
         kinds, sums = distinct(given), np.cumsum(np.append(0, mix(given)))
         passed, n = int(self.passes(kinds).sum()), len(kinds)

@@ -49,6 +49,11 @@ class Predictor(Saveable):
         return None
 
     @property
+    def _reads_any_frame(self) -> bool:
+        """Whether that table may come in any library's frame, with the same answers."""
+        return False
+
+    @property
     def _layout(self) -> "Layout | None":
         """The columns of series and times, if an input is a long table.
 

@@ -1,6 +1,5 @@
 """Ask a saved calibration or model about a table's rows, and turn its answers into columns."""
 
-import gc
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,13 +31,7 @@ _FEW_CLASSES = 16
 
 def load_predictor(path: Path) -> Predictor:
     """The calibration or model in a file."""
-    gc.disable()  # its libraries make a great many objects, which stay until the program ends
-    try:
-        saved = cs.load(path)
-    finally:
-        gc.freeze()
-        gc.enable()
-    if not isinstance(saved, Predictor):
+    if not isinstance(saved := cs.load(path), Predictor):
         raise ValueError(
             f"{path} holds a {type(saved).__name__}, which is no calibration and no fitted model."
         )
@@ -106,8 +99,10 @@ class Question:
                 inputs["weights"] = predictor.ratio(table.features(shift))
         for name, columns in self.columns.items():
             kind, schema = self.kinds[name], predictor._schema
-            if kind == "table":
-                inputs[name] = range(len(table)) if schema is None else model_frame(table, schema)
+            if kind == "table" and schema is None:
+                inputs[name] = range(len(table))
+            elif kind == "table" and schema is not None:
+                inputs[name] = model_frame(table, schema, any_library=predictor._reads_any_frame)
             elif layout := predictor._layout:
                 inputs[name] = long_frame(table, layout, columns)
             elif kind.startswith("fold"):

@@ -21,6 +21,7 @@ from coverset.cli.output import explain, note
 from coverset.cli.unpacking import FILE_OPTIONS, FileOptions
 
 BAD_INPUT, FAULT, CLOSED_PIPE = 2, 70, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _COMMANDS = (
     "demo",
     "fit",
@@ -36,19 +37,8 @@ _COMMANDS = (
     "inspect",
 )
 
-app = typer.Typer(
-    help="Intervals and label sets that hold the truth at the rate you choose. "
-    "Start with `coverset demo`.",
-    epilog="Exit status: 0 for success, 1 for a failed gate or an alarm, 2 for bad input.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
-
-def _register(command: Callable[..., None]) -> None:
+def _register(app: typer.Typer, command: Callable[..., None]) -> None:
     """Add a command. One that reads tables, and so has --decimal, also gets `FileOptions`."""
     signature = inspect.signature(command)
     added = inspect.signature(FileOptions).parameters if "decimal" in signature.parameters else {}
@@ -73,17 +63,12 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(run)
 
 
-for _name in _COMMANDS:
-    _register(getattr(import_module(f"coverset.cli.{_name}"), _name))
-
-
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"coverset {coverset.__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -92,13 +77,26 @@ def _options(
     pass
 
 
-def _program() -> Callable[..., object]:
-    """The commands as Typer builds them, less the `<bool>` that its help puts beside a flag."""
+def _program(words: list[str]) -> Callable[..., object]:
+    """The command that the first word names, or else all of them: each takes time to build."""
+    app = typer.Typer(
+        help="Intervals and label sets that hold the truth at the rate you choose. "
+        "Start with `coverset demo`.",
+        epilog="Exit status: 0 for success, 1 for a failed gate or an alarm, 2 for bad input.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in set(words[:1]).intersection(_COMMANDS) or _COMMANDS:
+        _register(app, getattr(import_module(f"coverset.cli.{name}"), name))
     program = typer.main.get_group(app)
     for command in (program, *program.commands.values()):
         for option in command.get_params(typer.Context(command, **program.context_settings)):
             if getattr(option, "is_flag", False):
-                option.metavar = ""
+                option.metavar = ""  # or its help puts `<bool>` beside it
     return program
 
 
@@ -124,8 +122,10 @@ def _unwinding_on_signals() -> Iterator[None]:
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit. A user's mistake is one line, never a traceback."""
     shown: set[str] = set()
-    if arguments is None:  # the process is ours, and a last search for garbage only delays its end
+    if arguments is None:  # the process is ours, and most of its objects last until it ends
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+    words = sys.argv[1:] if arguments is None else arguments
 
     def show_once(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown and len(shown) < 5:
@@ -136,7 +136,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("always", coverset.CoverageWarning)
         warnings.showwarning = show_once
         try:  # on Windows, Typer would take the columns p_* for a pattern of files
-            _program()(arguments, prog_name="coverset", windows_expand_args=False)
+            _program(words)(words, prog_name="coverset", windows_expand_args=False)
         except (ValueError, OSError) as error:
             note(f"error: {explain(error)}")
             sys.exit(BAD_INPUT)

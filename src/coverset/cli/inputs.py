@@ -140,8 +140,11 @@ def describe_inputs(table: Table, X: pl.DataFrame) -> Inputs:
     return inputs
 
 
-def model_frame(table: Table, inputs: Inputs) -> ArrayLike:
-    """The frame that a saved estimator was fitted on, rebuilt from a file's columns."""
+def model_frame(table: Table, inputs: Inputs, *, any_library: bool = False) -> ArrayLike:
+    """The frame that a saved estimator was fitted on, rebuilt from a file's columns.
+
+    With `any_library`, pandas is spared unless it alone can hold the names or the categories.
+    """
     pairs = list(zip(inputs.names or (), inputs.kinds or (), strict=False))
     conventions: dict[Label, Convention] = {str(name): "" for name, kind in pairs if kind == "date"}
     conventions |= {str(name): one for name, one in inputs.conventions.items()}
@@ -157,7 +160,8 @@ def model_frame(table: Table, inputs: Inputs) -> ArrayLike:
         return table.matrix(table.frame.columns)
     pairs = [one for one in pairs if one[0] not in inputs.optional or table.find(str(one[0]))]
     columns = {name: _of_type(table, str(name), kind, inputs.blanks) for name, kind in pairs}
-    if inputs.library != "pandas":
+    is_plain = not inputs.levels and all(isinstance(name, str) for name in columns)
+    if inputs.library != "pandas" or (any_library and is_plain):
         return pl.DataFrame([*columns.values()])
     import pandas as pd
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias
 
-from sklearn.base import BaseEstimator, clone
-
 from coverset._core.errors import InputError, listed
 from coverset._core.types import ArrayLike, Label
 from coverset._tables.rows import column_places
@@ -58,10 +56,14 @@ class Adapter:
 
     def copy(self) -> object:
         """A copy to train. Only a model that has `get_params` is sure to forget its training."""
+        from sklearn.base import clone
+
         return clone(self.model, safe=False)
 
     def starts_afresh(self) -> bool:
         """Whether a copy is known to have learnt nothing."""
+        from sklearn.base import BaseEstimator
+
         usual = BaseEstimator.__sklearn_clone__
         own = getattr(type(self.model), "__sklearn_clone__", usual)
         return hasattr(self.model, "get_params") and own is usual
@@ -93,6 +95,8 @@ class Adapter:
 
     def at_quantile(self, level: float) -> object:
         """An untrained copy that is set to predict this quantile."""
+        from sklearn.base import clone
+
         if not (settings := self._quantile_settings(level)):
             raise InputError(
                 "nonconformity",

@@ -4,9 +4,6 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from sklearn import get_config
-from sklearn.base import OneToOneFeatureMixin, clone
-
 from coverset._core.errors import InputError
 from coverset._core.types import ArrayLike, Label
 from coverset._models.adapters.base import Adapter, Keywords, Predicts, adapter
@@ -28,6 +25,8 @@ class Wrapper(Adapter):
 
     def around(self, model: object) -> object:
         """An untrained copy, with `model` inside."""
+        from sklearn.base import clone
+
         shell = copy.copy(self.model)
         setattr(shell, self.untrained, None)  # scikit-learn cannot clone every model
         setattr(shell := clone(shell), self.untrained, model)
@@ -61,6 +60,8 @@ class Wrapper(Adapter):
 
     def fit(self, X: ArrayLike, y: ArrayLike, arguments: Keywords) -> None:
         """An argument goes to the model inside, unless its name says where it goes."""
+        from sklearn import get_config
+
         if not get_config()["enable_metadata_routing"]:
             arguments = {k if "__" in k else self.keyword(k): v for k, v in arguments.items()}
         self.model.fit(X, y, **arguments)
@@ -97,6 +98,8 @@ class Pipeline(Wrapper, of=["sklearn.Pipeline"]):
         return [adapter(step) for _, step in self.model.steps if step not in (None, "passthrough")]
 
     def around(self, model: object) -> object:
+        from sklearn.base import clone
+
         shell, (*head, (name, _)) = copy.copy(self.model), self.model.steps
         shell.steps = [*head, (name, None)]
         (shell := clone(shell)).steps[-1] = name, model
@@ -107,6 +110,8 @@ class Pipeline(Wrapper, of=["sklearn.Pipeline"]):
 
     def fit(self, X: ArrayLike, y: ArrayLike, arguments: Keywords) -> None:
         """Validation rows pass through the earlier steps, which `Pipeline.fit` would skip."""
+        from sklearn import get_config
+
         if VALIDATION_TABLES.isdisjoint(arguments) or get_config()["enable_metadata_routing"]:
             return super().fit(X, y, arguments)
         prefix, head = f"{self._label}__", self.model[:-1]
@@ -122,6 +127,8 @@ class Pipeline(Wrapper, of=["sklearn.Pipeline"]):
 
     def columns_used(self, names: Sequence[Label]) -> list[int] | None:
         """A step that keeps each column in its place, such as a scaler, leaves it to the next."""
+        from sklearn.base import OneToOneFeatureMixin
+
         steps = (one for one in self._steps if not isinstance(one.model, OneToOneFeatureMixin))
         return first.columns_used(names) if (first := next(steps, None)) else None
 
@@ -134,6 +141,7 @@ class Search(Wrapper, of=["sklearn.BaseSearchCV"]):
 
     def at_quantile(self, level: float) -> object:
         """The search is judged by the pinball loss, and tries no other loss."""
+        from sklearn.base import clone
         from sklearn.metrics import make_scorer, mean_pinball_loss
 
         search = clone(super().at_quantile(level))

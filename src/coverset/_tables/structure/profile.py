@@ -110,8 +110,6 @@ class ColumnProfile(Saveable, tag="ColumnProfile"):
 
     def differs(self, counts: Ints, risk: float) -> bool:
         """Whether a G-test finds a histogram unlike its own, and by more than a trifle."""
-        from scipy.special import chdtrc, xlogy
-
         if abs(counts / counts.sum() - self.counts / self.counts.sum()).sum() / 2 < _LEAST_SHIFT:
             return False
         table = np.array([self.counts, counts])
@@ -122,7 +120,15 @@ class ColumnProfile(Saveable, tag="ColumnProfile"):
         shares, pooled = table / table.sum(axis=1, keepdims=True), table.sum(axis=0) / table.sum()
         if abs(shares[0] - shares[1]).sum() / 2 < _LEAST_SHIFT:
             return False
-        return bool(chdtrc(len(pooled) - 1, 2 * xlogy(table, shares / pooled).sum()) < risk)
+        evidence = float(table[table > 0] @ np.log((shares / pooled)[table > 0]))
+        return _chi_squared_tail(len(pooled) - 1, 2 * evidence) < risk
+
+
+def _chi_squared_tail(freedom: int, statistic: float) -> float:
+    """P(X > statistic), as a finite sum. Importing SciPy for it would slow every `predict`."""
+    half, powers = statistic / 2, np.arange(freedom % 2 / 2, freedom / 2).tolist()
+    terms = (math.exp(k * math.log(half) - half - math.lgamma(k + 1)) for k in powers)
+    return freedom % 2 * math.erfc(math.sqrt(half)) + sum(terms)
 
 
 def _outer_ends(distinct: Floats) -> Floats:

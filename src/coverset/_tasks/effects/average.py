@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import optimize, special
 
 from coverset._core.arrays import Floats, Ints
 
@@ -101,6 +100,8 @@ def critical_value(alpha: float, freedom: float = math.inf, intervals: int = 1) 
     Each misses with chance 1 - (1 - alpha)^(1 / intervals). That is exact for independent normal
     estimates, and enough for correlated ones (Sidak 1967).
     """
+    from scipy import special
+
     tail = -math.expm1(math.log1p(-alpha) / intervals) / 2
     return -float(special.ndtri(tail) if math.isinf(freedom) else special.stdtrit(freedom, tail))
 
@@ -112,6 +113,8 @@ def confounder_strength(outcome: float, treatment: float) -> float:
 
 def robustness_value(splits: Sequence[SplitEffect], errors: float) -> float:
     """The least share of both that brings the estimate within `errors` standard errors of 0."""
+    from scipy import optimize
+
     away = math.copysign(1.0, pooled(splits)[0])
 
     def margin(share: float) -> float:
