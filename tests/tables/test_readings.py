@@ -186,7 +186,8 @@ def test_percentages_and_other_spellings_give_the_same_predictions():
     respelled = pd.DataFrame({"share": ["60.74%", "10%"], "zip": ["02134", "10,001.0"]})
     for table in (respelled, pl.from_pandas(respelled)):
         np.testing.assert_array_equal(model.predict(table), model.predict(new))
-    assert (model.predict(new.assign(zip=5)) != model.predict(new)).any()
+    with pytest.warns(cs.CoverageWarning, match="'zip' in 2 of 2 rows, such as '5'"):
+        assert (model.predict(new.assign(zip=5)) != model.predict(new)).any()
 
 
 @pytest.mark.parametrize("style", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%Y-%m"])

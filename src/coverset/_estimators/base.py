@@ -275,7 +275,7 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         X, deployment = self._matched(X), self._learnt.deployment
         pred = deployment.predict(self._learnt.scheme, X)
         if self._model() is None:
-            deployment.warn_of_lost_columns(X)
+            deployment.warn_of_lost_columns(self._learnt.scheme, X)
         return pred
 
     def _ask(self, X: ArrayLike, ask: Question) -> Found:

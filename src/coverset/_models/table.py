@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset._core.arrays import Bools, Floats
+from coverset._core.arrays import Bools, Floats, Ints
 from coverset._core.errors import InputError, listed, warn
 from coverset._core.frames import is_sparse
 from coverset._core.holdout import Holdout
@@ -74,7 +74,7 @@ class CategoryColumn(Saveable, tag="CategoryColumn"):
     salt: str
     hashes: Hashes
     features: Floats
-    unknown: float = 0.0  # the share of fresh cells to expect blank or unlisted
+    unknown: float = 0.0  # the share of fresh cells to expect unlisted; 0 if all were listed
     most_characters: int = 100  # that count, of a category's text
 
     @classmethod
@@ -119,7 +119,7 @@ class CategoryColumn(Saveable, tag="CategoryColumn"):
         encoded[:, means_kept : means_kept + sizes.shape[1]] = np.log(counts)[codes, None]
         encoded[counts[codes] <= _FEWEST_LISTED] = 0
         is_listed, unlisted = counts >= _FEWEST_LISTED, np.zeros((1, features.shape[1]))
-        unknown = counts[(counts <= _FEWEST_LISTED) | ~column.flags(bool)].sum() / len(counted)
+        unknown = counts[counts <= _FEWEST_LISTED].sum() / len(counted) * (not is_listed.all())
         levels = [text[: cls.most_characters] for text in compress(texts, is_listed)]
         salt, features = salt_of(levels), np.vstack([features[is_listed], unlisted])
         hashes = np.array([exact_hashes(levels, salt), loose_hashes(levels, salt)])
@@ -129,17 +129,21 @@ class CategoryColumn(Saveable, tag="CategoryColumn"):
     def _places(self) -> list[dict[int, int]]:
         return [{one: place for place, one in enumerate(own)} for own in self.hashes.tolist()]
 
-    def encode(self, cells: Cells, tell: Tell = None) -> tuple[Floats, Bools]:
-        """The features of each cell's category, and which cells are blank or unseen."""
-        (exact, loose), column = self._places, Texts.of(self.name, cells)
-        texts = [text[: self.most_characters] for text in column.texts]
+    def places(self, texts: list[str]) -> Ints:
+        """Each text's place among the listed categories, or -1."""
+        (exact, loose), texts = self._places, [text[: self.most_characters] for text in texts]
         hashes = exact_hashes(texts, self.salt)
         places = np.array([exact.get(one, -1) for one in hashes.tolist()], np.intp)
         if (is_lost := places < 0).any():
             hashes = loose_hashes(compress(texts, is_lost), self.salt)
             places[is_lost] = [loose.get(one, -1) for one in hashes.tolist()]
-        is_unknown = (places < 0) | ~column.flags(bool)
-        return self.features[places[column.codes]], is_unknown[column.codes]
+        return places
+
+    def encode(self, cells: Cells, tell: Tell = None) -> tuple[Floats, Bools]:
+        """The features of each cell's category, and which cells are unlisted."""
+        column = Texts.of(self.name, cells)
+        places = self.places(column.texts)[column.codes]
+        return self.features[places], places < 0
 
 
 Column: TypeAlias = NumberColumn | CategoryColumn | WordsColumn
@@ -232,6 +236,12 @@ class TableEncoder(Saveable, tag="TableEncoder"):
             if isinstance(column, NumberColumn) and column.reading.is_plain
         ]
         return plain, np.hstack([np.empty((2, 0)), *(self.scalings[k] for k in plain)])
+
+    @cached_property
+    def categories(self) -> dict[int, CategoryColumn]:
+        """The columns of categories, by their place in the table."""
+        columns = (column for column in self.columns if isinstance(column, CategoryColumn))
+        return {self.names.index(column.name): column for column in columns}
 
     def readings(self) -> dict[str, list[Label]]:
         """The columns read as numbers, dates, categories and words, and those that are ignored."""

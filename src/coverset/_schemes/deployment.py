@@ -23,8 +23,10 @@ from coverset._schemes.outside import Tally, warn_of
 from coverset._schemes.scheme import Scheme
 from coverset._schemes.settings import Found, Question, each
 from coverset._schemes.split import Split
+from coverset._schemes.unseen import Unseen, find_unseen
 from coverset._scores.intervals import Forecast
 from coverset._storage.saveable import Saveable
+from coverset._tables.columns import Columns
 from coverset._tables.rows import row_count, take_rows
 from coverset._tables.structure.found import Structure
 from coverset._tables.structure.profile import FEWEST_ROWS, Profile
@@ -122,13 +124,21 @@ class Deployment(Saveable, tag="Deployment"):
             pred[rows] = own
         return pred
 
-    def warn_of_lost_columns(self, X: ArrayLike) -> None:
+    def warn_of_lost_columns(self, like: Scheme, X: ArrayLike) -> None:
         """A point promises no coverage, but it is no good either where a column has gone astray."""
-        if self.profile is not None and (count := row_count(X)) >= FEWEST_ROWS:
+        count, unseen = row_count(X), self._unseen(like, Columns(X))
+        histograms: Ints | int = 0
+        if self.profile is not None and count >= FEWEST_ROWS:
             X = take_rows(X, sampled(count, _MOST_JUDGED)) if count > _MOST_JUDGED else X
-            values, is_first = self.profile.read(X), self.routes(X).is_first
+            values, is_first = self.profile.read(Columns(X)), self.routes(X).is_first
             histograms = self.profile.histograms(values, np.zeros_like(is_first), is_first)
-            self._warn_of([Tally(np.zeros(1, np.intp), np.zeros(0, bool), histograms)])
+        if unseen or count >= FEWEST_ROWS:
+            self._warn_of([Tally(np.array([count]), np.zeros(0, bool), histograms, unseen)])
+
+    def _unseen(self, like: Scheme, table: Columns) -> list[Unseen]:
+        """New entities and later periods are expected, and have their own calibrations."""
+        parts = self.structure._clock, self.structure._key
+        return list(find_unseen(like, table, [k for one in parts if one for k in one.places]))
 
     def answer(
         self, like: Scheme, X: ArrayLike, ask: Question, apart: Collection[float] = ()
@@ -165,6 +175,7 @@ class Deployment(Saveable, tag="Deployment"):
         """
         found = ask(like, X, None)
         if not self.cases and self.profile is None:
+            self.warn_of_lost_columns(like, X)
             return found
         routes, results = self.routes(X), list(each(found))
         promises = [{LIKE: result.guarantee} for result in results]
@@ -172,7 +183,7 @@ class Deployment(Saveable, tag="Deployment"):
             for level, part in enumerate(each(ask(scheme, table, rows))):
                 results[level] = results[level]._widened(rows, part)
                 promises[level][case] = part.guarantee
-        outside = self._outside(X, routes)
+        outside = self._outside(like, Columns(X), routes)
         present = [CASES[code] for code in np.flatnonzero(np.bincount(routes.case_of_row))]
         for result, promise in zip(results, promises, strict=True):
             result._outside = outside
@@ -192,7 +203,7 @@ class Deployment(Saveable, tag="Deployment"):
         promises = {case: one.guarantee(alpha, delta) for case, one in schemes if one is not None}
         return _of_cases(promises, [LIKE, *self.cases])
 
-    def _outside(self, X: ArrayLike, routes: Routes) -> Ints:
+    def _outside(self, like: Scheme, table: Columns, routes: Routes) -> Ints:
         """Why no calibration speaks for each row, as a place in `OUTSIDE`. It warns too."""
         marks, far = np.zeros(len(routes.case_of_row), np.intp), np.zeros(0, bool)
         histograms: Ints | int = 0
@@ -202,7 +213,7 @@ class Deployment(Saveable, tag="Deployment"):
             elif (stretch := scheme.conditions.stretch) is not None:
                 marks[routes.distances > self.latest + stretch.longest] = OUTSIDE.index("horizon")
         if (profile := self.profile) is not None:
-            values = profile.read(X)
+            values = profile.read(table)
             is_far = profile.far(values)
             marks[profile.blank(values)] = OUTSIDE.index("blanks")
             marks[is_far.any(axis=0)] = OUTSIDE.index("range")
@@ -210,10 +221,11 @@ class Deployment(Saveable, tag="Deployment"):
             if len(marks) >= FEWEST_ROWS:
                 is_tested = (routes.case_of_row == 0) & self.is_drawn_alike
                 histograms = profile.histograms(values, is_tested, ~is_tested & routes.is_first)
-        tally = Tally(np.bincount(marks, minlength=len(OUTSIDE)), far, histograms)
+        unseen = self._unseen(like, table)
+        tally = Tally(np.bincount(marks, minlength=len(OUTSIDE)), far, histograms, unseen)
         if self._tallies is not None:
             self._tallies.append(tally)
-        elif len(marks) >= FEWEST_ROWS or marks.any():
+        elif len(marks) >= FEWEST_ROWS or marks.any() or unseen:
             self._warn_of([tally])
         return marks
 

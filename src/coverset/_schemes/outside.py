@@ -7,9 +7,11 @@ import numpy as np
 from coverset._core.arrays import Bools, Ints
 from coverset._core.errors import listed, warn
 from coverset._results.result import OUTSIDE
+from coverset._schemes.unseen import Unseen, remarkable
 from coverset._tables.structure.profile import Profile
 
 _FEWEST_MARKED = 0.01  # of a batch, for a warning: a heavy tail has the odd far value
+_MOST_CHARACTERS = 40  # of an example
 _WHY = {
     "range": "a value far beyond the known range",
     "blanks": "mostly blank cells",
@@ -24,11 +26,12 @@ class Tally(NamedTuple):
     marks: Ints  # how many rows have each word of `OUTSIDE`
     far: Ints | Bools  # whether each profiled column has a far value
     histograms: Ints | int  # see `Profile.histograms`
+    unseen: list[Unseen]
 
 
 def warn_of(tallies: list[Tally], profile: Profile | None, may_lack_key: bool) -> None:
     """Warn once of all these rows."""
-    marks, is_far, histograms = (np.asarray(sum(parts)) for parts in zip(*tallies, strict=True))
+    marks, is_far, histograms = (np.asarray(sum(one[k] for one in tallies)) for k in range(3))
     far = [profile.columns[k].name for k in np.flatnonzero(is_far)] if profile else []
     if (count := marks[1:].sum()) >= max(_FEWEST_MARKED * marks.sum(), 1):
         reasons = [
@@ -47,6 +50,18 @@ def warn_of(tallies: list[Tally], profile: Profile | None, may_lack_key: bool) -
             f"The column {listed(lost)} is mostly blank or unseen here, or beyond its range, so "
             "these rows are unlike the calibration rows and coverage may not hold. Unless it has "
             "really changed, check its units and its spelling."
+        )
+    unseen = remarkable((one for tally in tallies for one in tally.unseen), marks.sum())
+    if places := [
+        f"the column {one.name!r} in {one.rows:,} of {marks.sum():,} rows, such as "
+        f"{one.example[:_MOST_CHARACTERS]!r}"
+        for one in unseen
+        if one.name not in lost
+    ]:
+        warn(
+            f"The model does not know the category of {'; nor of '.join(places)}. It takes such "
+            "a category for average, so coverage may not hold in those rows. Correct the "
+            "spelling or, if the category is new, fit again with rows of it."
         )
     if differing:
         remedy = (

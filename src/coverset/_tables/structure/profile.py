@@ -192,10 +192,9 @@ class Profile(Saveable, tag="Profile"):
         """The places of the columns that hold numbers."""
         return [one.place for one in self.columns if one.reading and one.reading.is_plain]
 
-    def read(self, X: object) -> Floats:
+    def read(self, table: Columns) -> Floats:
         """The values of new rows, with a row for each profiled column."""
-        places, table = self._number_places, Columns(X)
-        numbers = table.few_numbers(places)
+        numbers = table.few_numbers(places := self._number_places)
         ready = {} if numbers is None else dict(zip(places, numbers.T, strict=True))
         return np.array(
             [

@@ -1,0 +1,66 @@
+"""Categories that the built-in model does not know."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from deployment.tables import fast, visits
+from support import run_command
+
+import coverset as cs
+
+
+def homes(rows, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"town": rng.choice(["Oslo", "Bergen", "Molde", None], rows)})
+    X["make"] = [f"m{k}" for k in rng.zipf(2.5, rows)]  # with a tail too rare to list
+    X["note"] = [f"n{k}" for k in rng.integers(0, 300, rows)]
+    return X, 3.0 * (X.town == "Oslo").to_numpy() + rng.normal(size=rows)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fast(entity=None).fit(*homes(400, 0))
+
+
+def test_rare_categories_identifiers_blanks_and_other_cases_get_no_warning(model):
+    for seed, rows in enumerate([1, 1, 1, 5, 30, 30, 3000]):
+        model.predict_interval(homes(rows, seed + 1)[0])
+    model.predict(pd.DataFrame({"town": ["OSLO ", "N/A"], "make": ["m1", "m999"], "note": "new"}))
+
+
+@pytest.mark.parametrize("ask", ["predict", "predict_interval", "predict_distribution"])
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize(("column", "cell"), [("town", "Olso"), ("make", "m1.")])
+def test_one_unseen_category_is_named(model, ask, rows, column, cell):
+    X = homes(rows, 1)[0]
+    X.make = X.make.where(X.make.isin(["m1", "m2", "m3", "m4"]), "m1")
+    X.loc[rows - 1, column] = cell
+    message = f"'{column}' in 1 of {rows} rows, such as '{cell}'"
+    with pytest.warns(cs.CoverageWarning, match=message) as caught:
+        getattr(model, ask)(X)
+    assert sum("does not know" in str(one.message) for one in caught) == 1
+
+
+def test_more_unlisted_rows_than_rare_categories_explain_are_named(model):
+    X = homes(12, 1)[0].assign(make=["new"] * 11 + ["m1"])
+    with pytest.warns(cs.CoverageWarning, match="'make' in 11 of 12 rows, such as 'new'"):
+        model.predict_interval(X)
+
+
+def test_folds_and_classifiers_warn_and_a_new_entity_is_no_unseen_category():
+    X, y = homes(120, 0)
+    folded = cs.ConformalClassifier(effort="fast", cv=2).fit(X[["town"]], y > 1)
+    with pytest.warns(cs.CoverageWarning, match="such as 'Olso'"):
+        folded.predict_set(pd.DataFrame({"town": ["Olso"]}))
+    keyed = fast().fit(*visits(20, each=8))
+    assert keyed.predict_interval(visits(1, first=99)[0]).answered_as[0] == "new entity"
+
+
+def test_the_command_counts_over_the_whole_file(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model.save("m.cset")
+    X = homes(300, 1)[0]
+    X.loc[[0, 299], "town"] = "Oslo."
+    X.to_csv("new.csv", index=False)
+    assert run_command("predict m.cset new.csv -o out.csv") == 0
+    assert capsys.readouterr().err.count("'town' in 2 of 300 rows, such as 'Oslo.'") == 1
