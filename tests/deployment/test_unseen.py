@@ -47,6 +47,18 @@ def test_more_unlisted_rows_than_rare_categories_explain_are_named(model):
         model.predict_interval(X)
 
 
+@pytest.mark.parametrize(("column", "blank"), [("size", np.nan), ("size", "#N/A"), ("kind", None)])
+def test_a_first_blank_is_named(column, blank):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"size": rng.random(60), "gappy": [np.nan, 1, 2] * 20, "x": rng.random(60)})
+    X = X.assign(kind=["a", "b"] * 30, z=rng.random(60))
+    model, new = fast().fit(X, X["size"]), X[:3].astype({column: object})
+    new.loc[1, column] = blank
+    for ask in (model.predict, model.predict_interval):
+        with pytest.warns(cs.CoverageWarning, match=f"column '{column}' in 1 of 3 rows. The"):
+            ask(new)
+
+
 def test_folds_and_classifiers_warn_and_a_new_entity_is_no_unseen_category():
     X, y = homes(120, 0)
     folded = cs.ConformalClassifier(effort="fast", cv=2).fit(X[["town"]], y > 1)

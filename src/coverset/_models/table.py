@@ -238,10 +238,10 @@ class TableEncoder(Saveable, tag="TableEncoder"):
         return plain, np.hstack([np.empty((2, 0)), *(self.scalings[k] for k in plain)])
 
     @cached_property
-    def categories(self) -> dict[int, CategoryColumn]:
-        """The columns of categories, by their place in the table."""
-        columns = (column for column in self.columns if isinstance(column, CategoryColumn))
-        return {self.names.index(column.name): column for column in columns}
+    def by_place(self) -> dict[int, NumberColumn | CategoryColumn]:
+        """The `columns`, less those of words, by their place in the table."""
+        places = {name: place for place, name in enumerate(self.names)}
+        return {places[one.name]: one for one in self.columns if not isinstance(one, WordsColumn)}
 
     def readings(self) -> dict[str, list[Label]]:
         """The columns read as numbers, dates, categories and words, and those that are ignored."""

@@ -1,4 +1,4 @@
-"""Categories of new rows that the built-in model does not know, and so takes for average."""
+"""Cells of new rows that the built-in model never learnt from: new categories, and first blanks."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import compress, groupby
@@ -8,9 +8,9 @@ import numpy as np
 
 from coverset._core.types import Label
 from coverset._models.estimator import BuiltinModel
-from coverset._models.table import CategoryColumn
+from coverset._models.table import CategoryColumn, NumberColumn
 from coverset._schemes.scheme import Scheme
-from coverset._tables.columns import Columns, Texts
+from coverset._tables.columns import Cells, Columns, Texts
 from coverset._tables.spelling import is_blank
 
 _MARGIN = 4  # on the share of rare categories, which a row or two may be all that tells
@@ -19,45 +19,67 @@ _STRAY_MARKS = " .,;:'\"`*\0"
 
 
 class Unseen(NamedTuple):
-    """The rows of a batch whose category in one column is not listed."""
+    """The rows of a batch that have, in one column, a blank or else a category not listed."""
 
     place: int
+    is_blank: bool
     name: Label
     rows: int
-    example: str
-    is_slip: bool  # whether the example is a listed category, but for stray marks
-    expected: float  # the share of rows whose category was merely too rare to list
+    example: str = ""
+    is_slip: bool = False  # whether the example is a listed category, but for stray marks
+    expected: float = 0.0  # the share of rows whose category was merely too rare to list
 
 
 def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Iterator[Unseen]:
     """Identifiers and free text are passed over, as most of their values are new."""
-    for place, column in _categories(like).items():
+    whole = {}
+    for place, column in _columns(like).items():
         if place in skipped or _MARGIN * column.unknown >= 1:
             continue
-        cells = Texts.of(column.name, table[place])
-        if (is_lost := column.places(cells.texts) < 0).any():
-            counts = np.bincount(cells.codes) * (is_lost & ~cells.flags(is_blank))
-            if texts := list(compress(cells.texts, counts)):
-                tidied = [" ".join(text.strip(_STRAY_MARKS).split()) for text in texts]
-                slips = (column.places(tidied) >= 0).tolist()
-                is_slip, _, example = max(zip(slips, counts[counts > 0], texts, strict=True))
-                yield Unseen(place, column.name, counts.sum(), example, is_slip, column.unknown)
+        if isinstance(column, CategoryColumn):
+            yield from _unlisted(place, column, Texts.of(column.name, table[place]))
+        elif not column.unknown:
+            whole[place] = column.name
+    numbers = table.few_numbers([*whole]) if whole else None
+    for place, name in whole.items() if numbers is None or np.isnan(numbers).any() else ():
+        if count := _count_blanks(table[place]):
+            yield Unseen(place, True, name, count)
 
 
-def _categories(like: Scheme) -> dict[int, CategoryColumn]:
-    """By place. Of several folds or outputs, the one with the most rare categories speaks."""
-    found: dict[int, CategoryColumn] = {}
+def _columns(like: Scheme) -> dict[int, CategoryColumn | NumberColumn]:
+    """By place. Of several folds or outputs, the one that expects the most unknown cells speaks."""
+    found: dict[int, CategoryColumn | NumberColumn] = {}
     for model in models if isinstance(models := like.estimator, list) else [models]:
         if isinstance(model, BuiltinModel):
-            for place, column in model.encoder_.categories.items():
+            for place, column in model.encoder_.by_place.items():
                 if column.unknown >= found.get(place, column).unknown:
                     found[place] = column
     return found
 
 
+def _unlisted(place: int, column: CategoryColumn, cells: Texts) -> Iterator[Unseen]:
+    if not (is_lost := column.places(cells.texts) < 0).any():
+        return
+    counts, blank = np.bincount(cells.codes) * is_lost, cells.flags(is_blank)
+    if counts[blank].any() and column.places([""])[0] < 0:
+        yield Unseen(place, True, column.name, counts[blank].sum(), expected=column.unknown)
+    counts[blank] = 0
+    if texts := list(compress(cells.texts, counts)):
+        slips = column.places([" ".join(text.strip(_STRAY_MARKS).split()) for text in texts]) >= 0
+        is_slip, _, example = max(zip(slips.tolist(), counts[counts > 0], texts, strict=True))
+        yield Unseen(place, False, column.name, counts.sum(), example, is_slip, column.unknown)
+
+
+def _count_blanks(cells: Cells) -> int:
+    if cells.dtype.kind in "biufM":
+        return int(np.count_nonzero(cells != cells))
+    column = Texts.of(None, cells)
+    return int(column.flags(is_blank)[column.codes].sum())
+
+
 def remarkable(found: Iterable[Unseen], rows: int) -> Iterator[Unseen]:
     """Each column's total over the parts of a batch, unless rare categories can account for it."""
-    for _, group in groupby(sorted(found), key=lambda one: one.place):
+    for _, group in groupby(sorted(found), key=lambda one: (one.place, one.is_blank)):
         from scipy.special import bdtrc
 
         parts = list(group)
