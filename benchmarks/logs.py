@@ -19,7 +19,9 @@ def make_log(rows: int) -> pl.DataFrame:
     days = np.datetime64("2024-01-01") + rng.integers(365, size=rows)
     log = {"order": np.arange(rows), "day": days, "region": rng.choice(["north", "south"], rows)}
     log |= {"size": rng.normal(size=rows).round(2), "prediction": pred}
-    return pl.DataFrame(log | {"lower": pred - 2, "upper": pred + 2, "y": rng.normal(pred)})
+    return pl.DataFrame(
+        log | {"lower": pred - 2, "upper": pred + 2, "y": rng.normal(pred), "nominal_alpha": 0.1}
+    )
 
 
 def measure(*arguments: object) -> tuple[float, float]:

@@ -70,7 +70,7 @@ COMMANDS = [
     "calibrate {} -t y --pred pred --by town -o a.cset",
     "predict a.cset {} --prefix new_ -o out.csv",
     "audit {} -t y --alpha 0.1 --by town --time day --features pred",
-    "monitor {} -t y --id id",
+    "monitor {} -t y --alpha 0.1 --id id",
     "replay {} -t y --pred pred",
 ]
 

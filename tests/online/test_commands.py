@@ -25,7 +25,7 @@ def run(tmp_path, monkeypatch, capsys):
 def log(rows, spread=1.0, seed=0):
     pred, noise = np.random.default_rng(seed).normal(size=(2, rows)).round(4)
     columns = {"pred": pred, "y": pred + spread * noise, "lower": pred - 1.7, "upper": pred + 1.7}
-    return pd.DataFrame({"id": seed * 10_000 + np.arange(rows), **columns})
+    return pd.DataFrame({"id": seed * 10_000 + np.arange(rows), **columns, "nominal_alpha": 0.1})
 
 
 @pytest.mark.parametrize("identity", ["", "--id id"])
@@ -69,7 +69,7 @@ def test_a_run_that_dies_while_saving_loses_nothing(run, monkeypatch):
 
 def test_empty_and_unbounded_intervals_and_identical_rows(run, tmp_path):
     (tmp_path / "log.csv").write_text("y,lower,upper\n1,,\n1,-inf,inf\n1,0,2\n1,0,2\n,0,2\n")
-    facts = run("monitor log.csv -t y")[1]
+    facts = run("monitor log.csv -t y --alpha 0.1")[1]
     assert (facts["rows"], facts["coverage"], facts["waiting_rows"]) == (4, 0.75, 1)
 
 
@@ -81,16 +81,35 @@ def test_logs_of_sets(run):
         "log.csv", index=False
     )
     for name in ("log.csv", "log.parquet"):
-        facts = run(f"monitor {name} -t y --state s.cset")[1]
+        facts = run(f"monitor {name} -t y --alpha 0.1 --state s.cset")[1]
         assert (facts["rows"], facts["coverage"]) == (4, 0.5)
 
 
 def test_the_level_and_the_rows_come_from_the_files(run):
-    rows = log(50)
+    rows = log(50).drop(columns="nominal_alpha")
     cs.calibrate_intervals(rows.y, rows.pred).save("model.cset")
     rows.rename(columns={"lower": "lower_0.2", "upper": "upper_0.2"}).to_csv("log.csv", index=False)
     facts = run("monitor log.csv -t y --calibration model.cset")[1]
     assert facts["tolerated"] == 1 - cs.CoverageMonitor(alpha=0.2, calibration_rows=50).tolerated
+
+
+@pytest.mark.parametrize("kind", ["intervals", "sets"])
+def test_no_level_is_assumed_for_a_log_that_states_none(run, kind):
+    rows = log(200)[["y", "pred"]].assign(p=np.random.default_rng(0).random(200))
+    if kind == "intervals":
+        given = rows.pred
+        calibration = cs.calibrate_intervals(rows.y, given)
+    else:
+        rows["y"], given = (rows.y > 0) * 1, pd.DataFrame({"0": 1 - rows.p, "1": rows.p})
+        calibration = cs.calibrate_sets(rows.y, given.to_numpy())
+        rows = rows.join(given)
+    calibration.save("model.cset")
+    for alpha in (0.01, 0.2, 0.1):
+        rows.join(calibration.predict(given.to_numpy(), alpha=alpha).to_frame()).to_parquet("l.pq")
+        status, message = run("monitor l.pq -t y")
+        assert (status, "states no level" in message) == (2, True)
+        assert run("monitor l.pq -t y --calibration model.cset")[0] == (0 if alpha == 0.1 else 2)
+        assert run(f"monitor l.pq -t y --alpha {alpha}")[1]["promised"] == 1 - alpha
 
 
 def test_watching_predictions_before_any_truth(run):
@@ -111,8 +130,11 @@ def test_watching_predictions_before_any_truth(run):
         ("monitor log.csv --state s.cset --calibration 500", "--calibration is not what"),
         ("monitor log.csv --state s.cset -t pred", "--target is not what"),
         ("monitor log.csv -t y --state log.csv", "also an input"),
-        ("monitor log.csv -t y --id twice", "column 'twice', row 3: the id is repeated"),
-        ("monitor log.csv -t y --false-alarm 0", "--false-alarm"),
+        (
+            "monitor log.csv -t y --alpha 0.1 --id twice",
+            "column 'twice', row 3: the id is repeated",
+        ),
+        ("monitor log.csv -t y --alpha 0.1 --false-alarm 0", "--false-alarm"),
         ("monitor log.csv --watch y --alpha 0.1", "--alpha does not go with --watch"),
         ("replay log.csv -t y", "--pred is missing"),
         ("replay log.csv -t y --pred y", "both the truth and a prediction"),
@@ -122,8 +144,8 @@ def test_watching_predictions_before_any_truth(run):
     ],
 )
 def test_mistakes_are_one_line(run, line, cause):
-    log(30).assign(twice=1).to_csv("log.csv", index=False)
-    run("monitor log.csv -t y --state s.cset")
+    log(30).assign(twice=1, nominal_alpha=None).to_csv("log.csv", index=False)
+    run("monitor log.csv -t y --alpha 0.1 --state s.cset")
     status, message = run(line)
     assert status == 2
     assert cause in message

@@ -1,7 +1,7 @@
 """Find the answers in a table: intervals or sets from any library, or those of a saved file."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,9 @@ from coverset._diagnostics.audit.forecasts import chosen_model, intervals_in
 from coverset._guarantees.cases import GuaranteeByCase, by_case
 from coverset._guarantees.guarantee import Guarantee
 from coverset._results.forecasts import ForecastIntervals
+from coverset._results.intervals import Intervals
 from coverset._results.result import CLASS_RATE, Result
+from coverset._results.sets import Sets
 from coverset._rules.cells import Cells
 from coverset._tables.long import Layout, LongTable
 from coverset._tables.readings import Convention
@@ -36,6 +38,7 @@ from coverset.cli.long import history_frame, long_frame, naming_files, read_long
 from coverset.cli.options import as_number
 from coverset.cli.tables import Table
 
+_COMPARED_ROWS = 1000
 _LEVEL = r"_(0\.\d+|\d(?:\.\d+)?e-\d+)"
 
 
@@ -119,6 +122,23 @@ class Audited:
         if name is None or np.isnan(stated := self.table.numbers(name, blank_ok=True)).all():
             return None
         return Guarantee("marginal", level, float(np.nanmin(stated)))
+
+    def is_given_by(self, saved: Predictor, alpha: float) -> bool:
+        """Whether `saved` gives the table's first answers at a level, as far as it can be asked."""
+        head = replace(self, table=self.table.take(slice(_COMPARED_ROWS)))
+        question = Question.of(saved, saved._request([alpha], None))
+        if self.pred and question.kinds.get("pred") == "numbers":
+            question.columns["pred"] = [self.pred]
+        try:
+            with muted():
+                result = question.ask(head.table)[0]
+        except ValueError:
+            return False
+        if isinstance(result, Sets) and self.holds_sets:
+            return list(map(len, head.sets(None)[0])) == list(map(len, result.labels))
+        return isinstance(result, Intervals) and np.allclose(
+            head.bounds(None), (result.lower, result.upper), 1e-6, 0, equal_nan=True
+        )
 
     def read(self, level: float | None) -> tuple[object, ArrayLike]:
         """The bounds or the sets at a level, and the truths."""

@@ -42,7 +42,7 @@ class Log(NamedTuple):
 
     values: Floats
     rows: Ints  # those that have a value, oldest first
-    alpha: float | None
+    alpha: float
     promise: Guarantee | None  # of answers that only the saved file can judge
     others: int  # rows with a truth that the promise is not about, such as unflagged ones
 
@@ -65,6 +65,9 @@ def read_log(
         alpha = stated[0] if alpha is None and len(stated) == 1 else alpha
         if stated and alpha not in stated:
             raise log.error(None, None, f"its levels are {listed(stated)}. Give one as --alpha.")
+        if alpha is None and not (saved and found.is_given_by(saved, USUAL_ALPHA)):
+            problem = "it states no level. Give the miss rate that was promised, as in --alpha 0.1."
+            raise log.error(None, None, problem)
         values = _covered(found, alpha if stated else None)
     else:
         assert saved is not None
@@ -76,7 +79,7 @@ def read_log(
     rows = np.flatnonzero(~np.isnan(values))
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]
-    return Log(values, rows, alpha, promise, int(others))
+    return Log(values, rows, alpha or USUAL_ALPHA, promise, int(others))
 
 
 def _covered(found: Audited, level: float | None) -> Floats:

@@ -33,7 +33,7 @@ def monitor(
     ] = None,
     alpha: Annotated[
         float | None,
-        Option(help="The miss rate to watch. The default is the log's own, or else 0.1."),
+        Option(help="The miss rate to watch. The default is the log's own."),
     ] = None,
     false_alarm: Annotated[
         float | None, Option(help="The chance of ever raising a false alarm. The default is 0.05.")
@@ -117,9 +117,6 @@ def monitor(
             )
         watcher = cs.ExchangeabilityMonitor(earlier, false_alarm=risk)
     else:
-        if level is None:
-            note("note: the log states no level, so 90% is watched. Set another with --alpha.")
-        level = 0.1 if level is None else level
         if saved is not None and promise is None:
             promise = promise_of(saved, level)
         elif kept and saved and saved._schema:  # a model's promise follows the cases in the log
