@@ -100,7 +100,7 @@ KINDS = {
     "General risk": risk,
     "Distributions": distribution,
     "Probabilities of 2 classes": probabilities(2, 300),
-    "Probabilities of 20 classes, whose sets fall a point short": probabilities(20, 1000),
+    "Probabilities of 20 classes": probabilities(20, 1000),
 }
 
 

@@ -73,7 +73,7 @@ MUTATIONS = [
     ("rescaled", "Platt's slope is a half too steep", CHANCES + "curves.py", "_logistic(self.slope *", "_logistic(1.5 * self.slope *"),
     ("rescaled", "the temperature is a half too high", CHANCES + "curves.py", "cls(math.exp(best.x),", "cls(1.5 * math.exp(best.x),"),
     ("rescaled", "isotonic values are a tenth too low", CHANCES + "curves.py", "self.knots, self.values)\n\n\n", "self.knots, 0.9 * self.values)\n\n\n"),
-    ("implied-sets", "the label that crosses the level is left out", "_results/probabilities.py", "scores(self.proba, 0.0)", "scores(self.proba, 1.0)"),
+    ("implied-sets", "the label that crosses the level is left out", "_results/probabilities.py", "total, 0.0)", "total, 1.0)"),
     ("expected-risk recall", "no loss for the new row", EVIDENCE, "level.weight_needed(n + 1)", "level.weight_needed(n)"),
     ("expected-risk recall", "two losses for it", EVIDENCE, "level.weight_needed(n + 1)", "level.weight_needed(n + 2)"),
     ("bounded-risk precision abstention per-answer cascade", "one error is forgiven", EVIDENCE, "most = np.ceil(total - _ROUNDING)", "most = np.maximum(np.ceil(total - _ROUNDING) - 1, 0)"),

@@ -215,3 +215,15 @@ def test_an_audit_holds_probabilities_to_the_sets_that_they_imply():
     y, proba = rng.choice(4, 20_000, p=shares), np.full((20_000, 4), 0.25)
     found = cs.calibrate_probabilities(y[:10_000], proba[:10_000]).predict(proba[10_000:])
     assert_mean_is(1 - found.losses(y[10_000:]), 0.92, step=0.08)
+
+
+def test_an_audit_passes_sound_probabilities_of_many_classes_and_fails_overconfident_ones():
+    rng = np.random.default_rng(0)
+    proba = rng.dirichlet([0.5] * 19 + [0.03], 8000)  # its sets seldom hold the last class
+    y = (proba.cumsum(axis=1) < rng.random((8000, 1))).sum(axis=1)
+    found = cs.calibrate_probabilities(y[:500], proba[:500]).predict(proba[500:])
+    report = cs.audit(found, y[500:])
+    assert report.overall.coverage > 0.9
+    assert not report.findings
+    noisy = np.where(rng.random(7500) < 0.3, rng.integers(20, size=7500), y[500:])
+    assert cs.audit(found, noisy).overall.fails

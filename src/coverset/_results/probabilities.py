@@ -52,8 +52,14 @@ class CalibratedProbabilities(Result):
     _target = "labels"
 
     def _at_level(self, alpha: float) -> Sets:
-        """The fewest labels whose probabilities add up to 1 - `alpha`."""
-        mask = APS(randomized=False).scores(self.proba, 0.0) < 1 - alpha
+        """The fewest labels that leave out a chance of at most `alpha`, by `upper` if it is there.
+
+        The labels that look least likely are those whose chance was estimated too low, so by
+        `proba` the sets of many classes would fall short although every bound holds.
+        """
+        chances = self.proba if self.upper is None else self.upper
+        total = chances.sum(axis=1, keepdims=True)
+        mask = APS(randomized=False).scores(chances / total, 0.0) < 1 - alpha / total
         guarantee = compose(["implied-sets"], read_level(alpha), self.guarantee.n, {})
         return Sets(mask, self.classes, guarantee, self.index)
 

@@ -103,6 +103,8 @@ def examine(
     # calibration's own bad luck. Both are shown, but neither is evidence.
     untested = {"size", "width"} if standard.is_local else {"size"}
     untested.add("series")  # of forecasts, whose promise is on average over series
+    if outcomes.guarantee and "implied-sets" in outcomes.guarantee.clauses:
+        untested.add("class")  # even true probabilities leave a rare class out
     tabled = [column for column in columns if column.role != "feature"]
     risk = _TABLE_RISK / max(1, sum(column.role not in untested for column in tabled))
     tables = []
@@ -206,10 +208,10 @@ def _rows_behind(inside: Bools, standard: Standard) -> float:
     return float(standard.rows_behind(inside.astype(np.intp), 2)[1])
 
 
-def _p_value(inside: Bools, among: Bools, rows: Rows, standard: Standard) -> float:
+def _p_value(inside: Bools, among: Bools, behind: float, rows: Rows, standard: Standard) -> float:
     counts = (inside & among & rows.covered, inside & among, among & rows.covered, among)
     covered, n, all_covered, all_n = (int(np.count_nonzero(one)) for one in counts)
-    own = np.array([covered]), np.array([n]), np.array([_rows_behind(inside, standard)])
+    own = np.array([covered]), np.array([n]), np.array([behind])
     return float(standard.p_values(*own, (all_covered, all_n), _SEARCH_RISK)[0])
 
 
@@ -219,8 +221,9 @@ def _confirmed(
     """The slices that also fail on the rows that the search never saw."""
     for conditions in slices:
         inside = _inside(conditions, len(unseen))
-        p_value = _p_value(inside, unseen, rows, standard)
-        if p_value <= _SEARCH_RISK / len(slices) / standard.rivals(_rows_behind(inside, standard)):
+        behind = _rows_behind(inside, standard)
+        p_value = _p_value(inside, unseen, behind, rows, standard)
+        if p_value <= _SEARCH_RISK / len(slices) / standard.rivals(behind):
             tally = replace(rows.tally("held-out rows", inside & unseen), fails=True)
             yield _Suspect(conditions, p_value, tally)
 
@@ -237,7 +240,9 @@ def _distinct(suspects: list[_Suspect], rows: Rows, standard: Standard) -> list[
         suspect, inside = suspects[place], masks[place]
         # A failing group or class is a finding of its own, whatever else explains it.
         is_asked = not suspect.confirmation and suspect.conditions[0].column.labels is not None
-        is_new = not (inside & ~left).any() or _p_value(inside, left, rows, standard) <= 0.001
+        is_new = not (inside & ~left).any() or (
+            _p_value(inside, left, _rows_behind(inside, standard), rows, standard) <= 0.001
+        )
         if is_asked or is_new:
             kept.append(suspect)
             left &= ~inside
