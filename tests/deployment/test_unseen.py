@@ -52,7 +52,7 @@ def test_a_first_blank_is_named(column, blank):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"size": rng.random(60), "gappy": [np.nan, 1, 2] * 20, "x": rng.random(60)})
     X = X.assign(kind=["a", "b"] * 30, z=rng.random(60))
-    model, new = fast().fit(X, X["size"]), X[:3].astype({column: object})
+    model, new = fast().fit(X, 2 * X["size"]), X[:3].astype({column: object})
     new.loc[1, column] = blank
     for ask in (model.predict, model.predict_interval):
         with pytest.warns(cs.CoverageWarning, match=f"column '{column}' in 1 of 3 rows. The"):

@@ -155,7 +155,7 @@ def test_a_log_whose_id_has_two_columns(run):
     log = pd.DataFrame({"store": [1, 2] * 30, "day": DAYS[:30].repeat(2), "y": 0})
     log = log.assign(lower=-1, upper=1)
     log[:40].to_csv("log.csv", index=False)
-    run("monitor log.csv -t y --id store,day --state s.cset")
+    run("monitor log.csv -t y --alpha 0.1 --id store,day --state s.cset")
     log[::-1].assign(upper=2).to_parquet("log.parquet")
     assert json.loads(run("monitor log.parquet --state s.cset --json").out)["new_rows"] == 20
     log.assign(day=log.day.dt.strftime("%d.%m.%Y")).to_csv("log.csv", index=False)
@@ -256,3 +256,15 @@ def test_a_category_in_two_spellings_is_pointed_out(run, line, odd):
     rows = [f"{town},{k % 7 + k / 99},0,6" for k, town in towns]
     Path("t.csv").write_text("\n".join(["town,y,lower,upper", *rows]))
     assert run(line).err.count("count as two labels") == 1
+
+
+def test_a_named_time_may_be_a_spreadsheets_dates_and_columns_are_searched_in_any_order(run):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"sold": 45_322 + np.arange(90), "b": rng.random(90), "a": rng.random(90)})
+    log = log.assign(lower=-2, upper=2, y=rng.normal(size=90))
+    log.to_csv("log.csv", index=False)
+    log.iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    first, second = (run(f"audit {name}.csv -t y --time sold") for name in ("log", "reversed"))
+    assert first.out == second.out
+    assert "2024-01-31 to " in first.out
+    assert "read as a spreadsheet's dates" in first.err

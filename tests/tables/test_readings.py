@@ -213,8 +213,9 @@ def test_a_row_of_units_is_named():
     model = fitted({"area": np.arange(40.0)})
     with pytest.warns(cs.CoverageWarning, match="'m2'.* row 0 if it is a row of units"):
         model.predict(pd.DataFrame({"area": ["m2", "3", "4"]}))
-    with pytest.warns(cs.CoverageWarning, match="Row 0 of `X` holds only dashes"):
+    with pytest.warns(cs.CoverageWarning, match="only dashes|is a blank") as caught:
         model.predict(pd.DataFrame({"area": ["-", "3", "4"]}))
+    assert "Row 0 of `X` holds only dashes" in str(caught[0].message)
 
 
 def test_a_column_name_twice_is_refused():

@@ -165,6 +165,8 @@ class HeldOutEstimator(Estimator):
         like = fitted.scheme
         assert isinstance(like, HeldOutScheme)
         like.require_unseen(X, rows.y, "Give only truths that are new.")
+        if self.estimator is None:
+            fitted.deployment.warn_of_lost_columns(like, X)
         alphas = [] if alpha is None else np.ravel(alpha).tolist()
         adapter = (fitted.adapter or Adapter()).updated(
             like, fitted.deployment, rows, settings, alphas

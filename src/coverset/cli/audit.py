@@ -138,8 +138,7 @@ def audit(
             y,
             X={name.strip(): source.values(name) for name in searched},
             by={name.strip(): _groups(source, name) for name in source.expand(by)},
-            time={n.strip(): source.typed(n, source.kind(n) or "date", None) for n in timed}
-            or None,
+            time={n.strip(): source.moments(n) for n in timed} or None,
             alpha=alpha,
             n_calibration=rows,
             random_state=seed,

@@ -88,6 +88,8 @@ def numbers_in_names(names: list[str]) -> list[float] | None:
 def classes_of(table: Table, target: str, proba: list[str], stated: str | None) -> list[Label]:
     """The label of each probability column, from `--classes` or from the columns' names."""
     truths = [key for key in factorize(target, table.labels(target))[0] if key is not None]
+    if not truths:
+        raise table.error(target, None, "it is blank in every row.")
     if stated is not None:
         return read_labels(stated.split(","), truths)
     names = [name.strip() for name in proba]

@@ -55,11 +55,11 @@ def long_frame(table: Table, layout: Layout, numbers: Iterable[object] = ()) -> 
     """
     columns = {}
     for name in filter(table.find, layout.series):
-        names = table.typed(name, None).cast(pl.String)
+        names = table.categories(name).cast(pl.String)
         is_float = table.column(name).dtype.is_float() or names.str.ends_with(".0").all()
         columns[name] = names.str.strip_suffix(".0") if is_float else names
     for name in filter(table.find, (layout.time, layout.cutoff)):
-        columns[name] = table.typed(name, table.kind(name) or "date", tolerated=None)
+        columns[name] = table.moments(name)
     for name in filter(table.find, map(str, numbers)):
         if name not in columns:
             columns[name] = table.typed(name, "number", tolerated=None)

@@ -41,6 +41,7 @@ _SPELLINGS = {
     "`entities`": "--entity",
     'model="partially-linear"': "--model partially-linear",
     "`update`": "`coverset update`",
+    "in `outside`": "in the column outside",
     "`outside`": "The column outside",
     "`ordered`": "--time",
     "`X_target`": "--shift-to",

@@ -93,6 +93,11 @@ class Source:
         with self.reading():
             return self.scan().head(_HEAD_ROWS).collect()
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the `head` is all of it."""
+        return len(self.head) < _HEAD_ROWS
+
     def shown(self, column: str, kind: Kind) -> Convention:
         """The convention that a column's first rows show. If they are doubtful, the rest decide.
 

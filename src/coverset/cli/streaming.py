@@ -42,7 +42,7 @@ def stream(
 ) -> None:
     """Write `extend` of each batch, in order. The file appears only once it is whole."""
     stop, failures = threading.Event(), []
-    rows = source.scan()
+    rows = source.head.lazy() if source.is_short else source.scan()
     with progress_bar() as report, source.reading():
         total = source.row_estimate()
 
@@ -61,7 +61,7 @@ def stream(
         extended = rows.map_batches(
             work,
             schema=schema,
-            streamable=True,
+            streamable=not source.is_short,  # a model's last digits can vary with the batch
             predicate_pushdown=False,
             projection_pushdown=False,
             slice_pushdown=False,

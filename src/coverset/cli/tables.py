@@ -138,10 +138,13 @@ class Table:
                 found += matches or [self.column(part).name]
         return list(dict.fromkeys(found))
 
-    def error(self, name: str | None, row: int | None, problem: str) -> ValueError:
-        """An error about a column, or one of its cells."""
+    def error(self, name: str | list[str] | None, row: int | None, problem: str) -> ValueError:
+        """An error about a column or several, or about one row of them."""
         place = [self.source.name]
-        place += [] if name is None else [f"column {name!r}"]
+        if isinstance(name, list):
+            place += [f"columns {name[0]!r} to {name[-1]!r}"]
+        elif name is not None:
+            place += [f"column {name!r}"]
         place += [] if row is None else [f"row {self.row_numbers[row]}"]
         return ValueError(f"{', '.join(place)}: {problem}")
 
@@ -155,17 +158,17 @@ class Table:
             if not isinstance(name, str | list) or "given to calibrate" in error.problem:
                 raise
             what = "the value" if isinstance(name, str) else "the row"
-            name = name if isinstance(name, str) else f"{name[0]}' to '{name[-1]}"
             raise self.error(
                 name, error.row, f"{'it' if error.row is None else what} {error.problem}"
             ) from error
 
-    def kind(self, name: str) -> Kind | None:
+    def kind(self, name: str, *, is_time: bool = False) -> Kind | None:
         """Whether a column is meant as numbers or dates, despite stray words. None for labels."""
         cells = self.column(name)
         if cells.dtype == pl.String:
             cells = cells.drop_nulls()
-            return kind_of(cells.gather_every(len(cells) // SEARCHED_CELLS + 1).to_list(), name)
+            sample = cells.gather_every(len(cells) // SEARCHED_CELLS + 1).to_list()
+            return kind_of(sample, "date" if is_time else name)
         return (
             "date"
             if cells.dtype in (pl.Date, pl.Datetime)
@@ -189,6 +192,10 @@ class Table:
         if cells.dtype.is_temporal():
             return replace(self, frame=cells.to_physical().to_frame()).numbers(name)
         return self._require_filled(name, self._read(name, self.kind(name) or "date"))
+
+    def moments(self, name: str) -> pl.Series:
+        """A column that is known to tell the time, as dates or as numbers."""
+        return self.typed(name, self.kind(name, is_time=True) or "date", tolerated=None)
 
     def values(self, name: str) -> pl.Series:
         """A column as what most of it holds: numbers, dates or labels.

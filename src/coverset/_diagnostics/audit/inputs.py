@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import TypeAlias
 
 import numpy as np
 
@@ -42,6 +43,10 @@ from coverset._rules.rule import read_entities
 from coverset._tables.identity import significant
 from coverset._tables.keys import Keys
 from coverset._tables.rows import row_count, shared_index
+from coverset._tables.spelling import by_name
+
+Named: TypeAlias = dict[Label, object]
+"""Columns by name."""
 
 ASSUMED_ROWS = 200  # few, so that a small calibration set raises no false finding
 _MOST_GROUPS, _COMPARED_PAIRS = 20_000, 5_000
@@ -106,15 +111,15 @@ def measure(
         )
     if outcomes.cells is not None and standard.is_local:
         standard = _with_cells(standard, outcomes, outcomes.cells, result)
-    columns = _columns(outcomes, X, by, time, result, y)
+    table, n = read_table(X), len(outcomes.known)
+    groups, times = _named("by", by, table, n), _named("time", time, table, n)
+    columns = _columns(outcomes, table, groups, times, result, y)
     if outcomes.forecasts is not None:
         standard, own = for_forecasts(outcomes.forecasts, outcomes, standard)
         columns, options = own + columns, FORECASTS[origin is None]
         return examine(outcomes, columns, standard, read_seed(random_state), levels, options)
     audit = examine(outcomes, columns, standard, read_seed(random_state), levels, options)
-    table = read_table(X)
-    for name, given in (("by", by), ("time", time), ("entity", entities)):
-        table |= _named(name, given, table, len(outcomes.known))
+    table |= groups | times | _named("entity", entities, table, n)
     if isinstance(result, Result) and result._case is not None:
         table["answered_as"] = result.answered_as
     return with_causes(audit, outcomes, table, options)
@@ -180,12 +185,9 @@ def _with_cells(standard: Standard, outcomes: Outcomes, cells: Cells, result: ob
 
 
 def _columns(
-    outcomes: Outcomes, X: object, by: object, time: object, result: object, y: object
+    outcomes: Outcomes, table: Named, groups: Named, times: Named, result: object, y: object
 ) -> list[Column]:
     """Every column to slice by, cut to the rows that have a truth."""
-    table = read_table(X)
-    groups = _named("by", by, table, len(outcomes.known))
-    times = _named("time", time, table, len(outcomes.known))
     for argument, named in (("X", table), ("by", groups), ("time", times)):
         for values in named.values():
             shared_index(y=y, **{argument: values})
@@ -208,9 +210,9 @@ def _columns(
             columns += [replace(one, name="midpoint") for one in _if_varied("prediction", middle)]
         # Equal widths differ in their last digits, which must not become bins.
         columns += _if_varied("width", significant(outcomes.size, 4))
-    for name, values in table.items():
+    for name in sorted(table, key=by_name):
         try:
-            column = read_column(name, "feature", values, outcomes.notes.append)
+            column = read_column(name, "feature", table[name], outcomes.notes.append)
         except InputError:
             outcomes.notes.append(f"The column {shown(name)} is nested, so it is not searched.")
             continue
@@ -224,7 +226,7 @@ def _columns(
     return columns if outcomes.known.all() else [one.take(outcomes.known) for one in columns]
 
 
-def _named(argument: str, given: object, table: dict[Label, object], n: int) -> dict[Label, object]:
+def _named(argument: str, given: object, table: Named, n: int) -> Named:
     """The columns that an argument means: names of columns of `X`, a table, or one's values."""
     if isinstance(given, str | int):
         given = [given]
@@ -242,7 +244,7 @@ def _named(argument: str, given: object, table: dict[Label, object], n: int) -> 
     return {name: table[name] for name in names}
 
 
-def _are_names(given: Sequence[object], table: dict[Label, object], n: int) -> bool:
+def _are_names(given: Sequence[object], table: Named, n: int) -> bool:
     """A list holds names, rather than one value a row, if it is too short or all are columns."""
     if len(given) != n:
         return len(given) <= max(len(table), 5)
