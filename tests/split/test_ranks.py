@@ -41,6 +41,12 @@ def test_too_few_scores_give_infinity_and_name_the_rows_needed():
     assert caught[0].filename == __file__
 
 
+def test_scores_on_both_sides_of_zero_keep_their_order():
+    scores = [3.0, -0.0, -math.inf, 5e-324, -2.0, 0.0, math.inf, -5e-324, -7.0]
+    found = [cs.conformal_quantile(scores, alpha=tenths / 10) for tenths in range(9, 1, -1)]
+    assert found == sorted(scores)[:8]
+
+
 def test_delta():
     with pytest.warns(cs.CoverageWarning, match="at least 22 rows"):
         assert cs.conformal_quantile(ramp(21)[0], alpha=0.1, delta=0.1) == math.inf

@@ -41,7 +41,7 @@ def namespace(array: Array) -> Any:
 
 def to_numpy(array: Array) -> NDArray[Any]:
     """`array` in main memory."""
-    if not is_tensor(array):
+    if type(array) is np.ndarray or not is_tensor(array):
         return np.asarray(array)
     if hasattr(array, "detach"):  # PyTorch
         array = array.detach().cpu()
@@ -52,11 +52,12 @@ def to_numpy(array: Array) -> NDArray[Any]:
 
 def like(values: Array, model: Array) -> Array:
     """`values` in the library, and on the device, of `model`. Python numbers go anywhere."""
-    if type(values) in (float, int):
+    kind = type(values)
+    if kind is float or kind is int or (kind is np.ndarray and type(model) is kind):
         return values
     if not is_tensor(model):
         return to_numpy(values)
-    if type(values) is not type(model):
+    if kind is not type(model):
         values = np.require(to_numpy(values), requirements=["C", "W"])
     return namespace(model).asarray(values, device=model.device)
 
@@ -93,6 +94,13 @@ def count_below(ordered: Floats, values: Floats) -> Ints:
             span -= half
         found += ordered.take(found) < block
     return counts.reshape(values.shape)
+
+
+def all_true(flags: Array) -> bool:
+    """`all`, without NumPy's microsecond of setting up, which every check of a lone row would pay."""
+    if type(flags) is np.ndarray:
+        return 0 not in flags.tobytes()
+    return bool(namespace(flags).all(flags))
 
 
 def first_true(flags: Array) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from coverset._core.arrays import (
     Array,
     Floats,
+    all_true,
     as_float64,
     first_true,
     is_tensor,
@@ -14,6 +15,8 @@ from coverset._core.arrays import (
     to_numpy,
 )
 from coverset._core.errors import InputError
+
+_FLOAT64 = np.dtype(np.float64)
 
 
 def as_numbers(name: str, values: object) -> Array:
@@ -68,11 +71,11 @@ def flattened(name: str, array: Array) -> Array:
 
 def as_vector(name: str, values: object, *, infinite: bool = False) -> Array:
     """`values` as flat float64, all finite; with `infinite`, only free of NaN."""
-    is_clean = type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64
+    is_clean = type(values) is np.ndarray and values.ndim == 1 and values.dtype is _FLOAT64
     vector = values if is_clean else as_float64(flattened(name, as_numbers(name, values)))
-    xp = namespace(vector)
+    xp = np if is_clean else namespace(vector)
     good = ~xp.isnan(vector) if infinite else xp.isfinite(vector)
-    if xp.count_nonzero(good) != good.shape[0]:
+    if not all_true(good):
         remedy = "Remove the row or supply its value: nothing is dropped or filled in silently."
         require(good, name, vector, remedy)
     return vector
@@ -116,16 +119,12 @@ def as_weights(name: str, values: object) -> Floats:
 
 def require(good: Array, name: str, values: Array, remedy: str) -> None:
     """Raise an error that names the first value for which `good` is false."""
-    if namespace(good).count_nonzero(good) == _size(good):
+    if all_true(good):
         return
     bad = ~to_numpy(good)
     value = to_numpy(values)[bad][0]
     shown = "missing (NaN)" if np.isnan(value) else f"{value:g}"
     raise InputError(name, f"is {shown}. {remedy}", first_true(bad))
-
-
-def _size(array: Array) -> int:
-    return int(array.numel() if hasattr(array, "numel") else array.size)
 
 
 def require_rows(name: str, count: int) -> None:
@@ -136,10 +135,10 @@ def require_rows(name: str, count: int) -> None:
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse a setting that is not one of `choices`."""
-    if not any(
-        value is choice or (type(value) is type(choice) and value == choice) for choice in choices
-    ):
-        raise InputError(name, f"must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    for choice in choices:
+        if value is choice or (type(value) is type(choice) and value == choice):
+            return
+    raise InputError(name, f"must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def read_count(name: str, value: object, row: int | None = None) -> int:

@@ -71,7 +71,12 @@ def each_alpha(alpha: Alpha, answer: Callable[[float], Result]) -> Result | dict
     """One answer for one `alpha`, or a mapping from level to answer for several."""
     if not is_several(alpha):
         return answer(alpha)  # type: ignore[arg-type]
-    if answers := {one: answer(one) for one in alpha}:
+    return for_each(alpha, answer)
+
+
+def for_each(alphas: Iterable[float], answer: Callable[[float], Result]) -> dict[float, Result]:
+    """A mapping from level to answer."""
+    if answers := {one: answer(one) for one in alphas}:
         return answers
     raise InputError("alpha", "is an empty list. Give at least one level, such as 0.1.")
 
@@ -90,7 +95,7 @@ def is_several(alpha: object) -> TypeGuard[Iterable[float]]:
 
 def read_rate(name: str, value: object) -> Fraction:
     """A number strictly between 0 and 1, as the simplest fraction within rounding of it."""
-    if not isinstance(value, float | Real) or isinstance(value, bool):
+    if not isinstance(value, (float, Real)) or isinstance(value, bool):
         raise InputError(name, f"must be a number between 0 and 1, such as 0.1, not {value!r}.")
     if not 0 < value < 1:  # type: ignore[operator]
         hint = "such as 0.1"

@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
-from coverset._core.arrays import Array, Bools, Floats, Ints, like, namespace, to_numpy
+from coverset._core.arrays import Array, Bools, Floats, Ints, all_true, like, namespace, to_numpy
 from coverset._core.checks import as_gapped, as_vector, require
 from coverset._core.types import ArrayLike
 from coverset._guarantees.guarantee import Guarantee
@@ -100,11 +100,11 @@ def tidy_bounds(
     lower: Array, upper: Array, clip: tuple[float, float] | None = None
 ) -> tuple[Array, Array]:
     """Bounds cut to a known range, with NaN for both wherever they hold no real number."""
+    if clip is None and all_true(lower < upper):
+        return lower, upper
     xp = namespace(lower)
     if clip is not None:
         lower = xp.where(lower < clip[0], clip[0], lower)
-        upper = xp.where(upper > clip[1], clip[1], upper)
-    if xp.count_nonzero(lower < upper) == math.prod(lower.shape):
-        return lower, upper
+        return tidy_bounds(lower, xp.where(upper > clip[1], clip[1], upper))
     empty = ~(lower <= upper) | (upper == -math.inf) | (lower == math.inf)
     return xp.where(empty, math.nan, lower), xp.where(empty, math.nan, upper)

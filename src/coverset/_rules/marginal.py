@@ -32,7 +32,13 @@ def order_statistic(scores: Floats, rank: int) -> float:
         bracket = scores[is_kept]
         if below < rank <= below + len(bracket):
             scores, rank = bracket, rank - int(below)
-    return float(np.partition(scores, rank - 1)[rank - 1])
+    # Integers are selected faster. Read as such, floats from 0 up keep their order and the rest lie
+    # below them, so an answer from 0 up is right.
+    ordered = scores.astype(np.float64)
+    ordered.view(np.int64).partition(rank - 1)
+    if math.copysign(1, ordered[rank - 1]) < 0:
+        ordered.partition(rank - 1)
+    return float(ordered[rank - 1])
 
 
 @dataclass(eq=False, repr=False)

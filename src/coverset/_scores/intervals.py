@@ -16,7 +16,7 @@ from coverset._scores.settings import Score
 SIDES = ("both", "upper", "lower", "equal-tailed")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Forecast:
     """What a model says about each row: a point, and perhaps a scale or a band.
 
@@ -152,14 +152,15 @@ class Residual(IntervalScore):
         return (forecast.lower, forecast.upper) if self.uses_band else (forecast.pred,) * 2
 
     def score(self, y: Array, forecast: Forecast) -> Array:
-        xp = namespace(y)
         low, high = self._band(forecast)
         if self.side == "upper":
             excess = y - high
         elif self.side == "lower":
             excess = low - y
+        elif self.uses_band:
+            excess = namespace(y).maximum(low - y, y - high)
         else:
-            excess = xp.maximum(low - y, y - high) if self.uses_band else abs(y - high)
+            excess = abs(y - high)
         return excess / forecast.scale if self.uses_scale else excess
 
     def bounds(self, threshold: Array, forecast: Forecast) -> tuple[Array, Array]:
@@ -171,7 +172,7 @@ class Residual(IntervalScore):
         )
 
     def tails(self) -> tuple[IntervalScore, ...]:
-        return _tails(self)
+        return _both_tails(self) if self.side == "equal-tailed" else (self,)
 
 
 class Absolute(Residual, tag="Absolute"):
@@ -209,12 +210,10 @@ class Sided(IntervalScore, tag="Sided"):
         return xp.minimum(lower, pred), pred + math.inf
 
     def tails(self) -> tuple[IntervalScore, ...]:
-        return _tails(self)
+        return _both_tails(self) if self.side == "equal-tailed" else (self,)
 
 
-def _tails(score: Residual | Sided) -> tuple[IntervalScore, ...]:
-    if score.side != "equal-tailed":
-        return (score,)
+def _both_tails(score: Residual | Sided) -> tuple[IntervalScore, ...]:
     return replace(score, side="lower"), replace(score, side="upper")
 
 

@@ -59,6 +59,8 @@ def take_rows(table: Rows, rows: Ints) -> Rows:
 
 def column_names(table: object) -> list[Label] | None:
     """The names of a frame's columns, or None for anything that has none."""
+    if table is None or type(table) is np.ndarray:
+        return None
     if is_pandas(table) and table.ndim == 2:
         return list(table.columns.tolist())  # far quicker than iterating over an index
     return None if (frame := as_frame(table)) is None else list(frame.columns)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from itertools import pairwise
 from typing import ClassVar, TypeAlias, TypedDict, TypeVar, overload
 
@@ -13,7 +13,7 @@ from coverset._core.arrays import Bools, Floats
 from coverset._core.checks import as_floats, require_rows
 from coverset._core.errors import InputError, listed, warn
 from coverset._core.inputs import RowKeys
-from coverset._core.ranks import Level, each_alpha, each_level, read_level
+from coverset._core.ranks import Level, each_level, for_each, is_several, read_level
 from coverset._core.types import Alpha, Alphas, ArrayLike, Label
 from coverset._guarantees.combinations import require_compatible
 from coverset._guarantees.guarantee import Guarantee, compose
@@ -98,6 +98,8 @@ class RuleCalibration(Calibration):
 
     rules: list[Rule]
     caveats: tuple[str, ...] = ()
+    # Thresholds that serve every row, so that a lone row costs no selection.
+    _remembered: dict[tuple[float, float | None], Solved] = field(default_factory=dict, init=False)
 
     _claim: ClassVar[tuple[str, ...]] = ()
     """The task's own clause, if it promises something other than coverage."""
@@ -137,11 +139,6 @@ class RuleCalibration(Calibration):
         """The checked extras of new rows."""
         return read_extras(groups, weights, features)
 
-    @cached_property
-    def _remembered(self) -> dict[tuple[float, float | None], Solved]:
-        """Thresholds that serve every row, so that a lone row costs no selection."""
-        return {}
-
     def _at_levels(
         self,
         alpha: Alpha,
@@ -150,32 +147,30 @@ class RuleCalibration(Calibration):
         answer: Callable[[list[Threshold], Guarantee], Answer],
     ) -> Answer | dict[float, Answer]:
         """`answer` for the thresholds (one for each rule) and the guarantee of each level."""
-
-        def solve(one: float) -> Solved:
-            is_plain = extras is NO_EXTRAS and type(one) is float and type(delta) in _PLAIN
-            if is_plain and (one, delta) in self._remembered:
-                return self._remembered[one, delta]
-            level = self._level(one, delta)
-            solved = self._thresholds(level, extras), self._guarantee(level)
-            if self._has_unbounded(solved[0]):
-                self._warn_of_unbounded(level, extras, solved[0])
-            elif is_plain and len(self._remembered) < _MOST_REMEMBERED:
-                self._remembered[one, delta] = solved
-            return solved
-
-        def answered(thresholds: list[Threshold], guarantee: Guarantee) -> Answer:
-            found = answer(thresholds, guarantee)
-            if isinstance(self.rules[0], ByLabel) and isinstance(found, Result):
-                found._cells = Cells(self.rules[0], extras.groups)
-            return found
-
-        solved = each_alpha(alpha, solve)
-        if not isinstance(solved, dict):
-            return answered(*solved)
+        if type(alpha) is float or not is_several(alpha):
+            return self._marked(answer(*self._solved(alpha, delta, extras)), extras)  # type: ignore[arg-type]
+        solved = for_each(alpha, partial(self._solved, delta=delta, extras=extras))
         if extras.features is not None:  # quantile regressions cross; raising one keeps its promise
             for lax, strict in pairwise(sorted(solved, reverse=True)):
                 solved[strict][0][:] = map(np.maximum, solved[strict][0], solved[lax][0])
-        return {level: answered(*parts) for level, parts in solved.items()}
+        return {level: self._marked(answer(*parts), extras) for level, parts in solved.items()}
+
+    def _solved(self, alpha: float, delta: float | None, extras: Extras) -> Solved:
+        is_plain = extras is NO_EXTRAS and type(alpha) is float and type(delta) in _PLAIN
+        if is_plain and (solved := self._remembered.get((alpha, delta))):
+            return solved
+        level = self._level(alpha, delta)
+        solved = self._thresholds(level, extras), self._guarantee(level)
+        if self._has_unbounded(solved[0]):
+            self._warn_of_unbounded(level, extras, solved[0])
+        elif is_plain and len(self._remembered) < _MOST_REMEMBERED:
+            self._remembered[alpha, delta] = solved
+        return solved
+
+    def _marked(self, found: Answer, extras: Extras) -> Answer:
+        if isinstance(self.rules[0], ByLabel) and isinstance(found, Result):
+            found._cells = Cells(self.rules[0], extras.groups)
+        return found
 
     def _share(self, level: Level) -> Level:
         """The level of each rule."""
@@ -186,7 +181,7 @@ class RuleCalibration(Calibration):
         return [extras.stretched(rule.threshold(share, extras)) for rule in self.rules]
 
     def _has_unbounded(self, thresholds: list[Threshold]) -> bool:
-        if all(type(one) is float for one in thresholds):
+        if set(map(type, thresholds)) == {float}:
             return math.inf in thresholds
         return bool(self._is_unbounded(thresholds).any())
 

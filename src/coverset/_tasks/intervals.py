@@ -40,7 +40,7 @@ from coverset._tasks.calibration import GroupOptions, SplitCalibration
 from coverset._tasks.contract import Facts
 from coverset._tasks.tuning import TUNED
 
-_BANDED = NestedBands | Centrality
+_BANDED = (NestedBands, Centrality)
 
 
 def calibrate_intervals(
@@ -154,13 +154,13 @@ def bounds_at(
     clip: tuple[float, float] | None = None,
 ) -> tuple[Array, Array]:
     """The values that score within the threshold of each of the score's tails."""
-    (lower, upper), *others = [
-        tail.bounds(like(widened(threshold), forecast.pred), forecast)
-        for tail, threshold in zip(score.tails(), thresholds, strict=True)
-    ]
-    for low, high in others:
-        xp = namespace(lower)
-        lower, upper = xp.maximum(lower, low), xp.minimum(upper, high)
+    lower = upper = None
+    for place, tail in enumerate(score.tails()):
+        low, high = tail.bounds(like(widened(thresholds[place]), forecast.pred), forecast)
+        if place:
+            xp = namespace(low)
+            low, high = xp.maximum(lower, low), xp.minimum(upper, high)
+        lower, upper = low, high
     return tidy_bounds(lower, upper, clip)
 
 
