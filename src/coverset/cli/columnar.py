@@ -130,7 +130,10 @@ def _folder_keys(files: list[Path], held: list[str]) -> pa.Schema:
 
 
 def _batches(dataset: "Dataset", columns: list[str] | None) -> Iterator[pa.RecordBatch]:
-    yield from dataset.to_batches(columns=columns, batch_readahead=2, fragment_readahead=1)
+    """With threads, Arrow would read on however far behind the rest of the work is."""
+    yield from dataset.to_batches(
+        columns=columns, batch_readahead=1, fragment_readahead=1, use_threads=False
+    )
 
 
 def _scan(dataset: "Dataset", name: str) -> pl.LazyFrame:
