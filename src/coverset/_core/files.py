@@ -11,7 +11,7 @@ from pathlib import Path
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path to write to, which replaces `path` only if the block succeeds."""
-    if _is_device(path):
+    if is_device(path):
         yield Path(path)
         return
     target = Path(path).resolve()
@@ -26,12 +26,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def require_writable(path: str | os.PathLike[str]) -> None:
     """Raise now what `atomic_path` would raise later. Only trying tells, on every system."""
-    if not _is_device(path):
+    if not is_device(path):
         with _partial_file(path):
             pass
 
 
-def _is_device(path: str | os.PathLike[str]) -> bool:
+def is_device(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is one such as /dev/null, which must never be replaced."""
     return Path(path).is_char_device() or Path(path).is_fifo()
 

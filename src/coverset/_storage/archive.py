@@ -7,12 +7,12 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from coverset._core.errors import FormatError
-from coverset._core.files import atomic_path
+from coverset._core.files import atomic_path, is_device
 from coverset._storage.absent import MODEL, Omissions, Returned
 from coverset._storage.limits import allowance, read_json, read_member
 from coverset._storage.migrations import VERSION, migrate
@@ -28,7 +28,18 @@ _MANIFEST = "manifest.json"
 
 def write(saved: Saveable, path: str | os.PathLike[str]) -> dict[str, object] | None:
     """Write `saved` to `path`, whole or not at all. It gives the parts that were left out."""
-    encoder = Encoder(omissions := Omissions(saved))
+    # Reading the file back checks every model in it. Only if that fails, or cannot be done, is each
+    # model tried on its own, to find those to leave out.
+    if not is_device(path):
+        with suppress(FormatError):
+            return _write(saved, path, tries_models=False)
+    return _write(saved, path, tries_models=True)
+
+
+def _write(
+    saved: Saveable, path: str | os.PathLike[str], *, tries_models: bool
+) -> dict[str, object] | None:
+    encoder = Encoder(omissions := Omissions(saved), tries_models)
     content, members = encoder.encode(saved), encoder.members
     head = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content)}
     if arguments := omissions.arguments():
@@ -46,7 +57,7 @@ def write(saved: Saveable, path: str | os.PathLike[str]) -> dict[str, object] | 
             with _blaming(f"Cannot save {path}, as it would not load: it"):
                 _read(partial, arguments)
         if arguments:
-            warnings.warn(omissions.warning(path), stacklevel=3)
+            warnings.warn(omissions.warning(path), stacklevel=4)
     return arguments or None
 
 

@@ -25,9 +25,12 @@ class Encoder:
     ----------
     is_plain : bool
         Whether loading builds no more than the members hold, so that it is sure to succeed.
+    tries_models : bool
+        Whether each of the user's models is built again, and left out if that fails.
     """
 
-    def __init__(self, omissions: Omissions) -> None:
+    def __init__(self, omissions: Omissions, tries_models: bool) -> None:
+        self.tries_models = tries_models
         self.members: dict[str, bytes | memoryview] = {}
         self.is_plain = True
         self._omissions = omissions
@@ -81,8 +84,9 @@ class Encoder:
         self.is_plain = False
         try:
             data = codec.dumps(model)
-            with limits.allowance(len(data)):
-                codec.loads(data, codec.Assembly())
+            if self.tries_models:
+                with limits.allowance(len(data)):
+                    codec.loads(data, codec.Assembly())
         except Exception as error:  # it runs the libraries' code, which has no one type of error
             reason = str(error) if isinstance(error, FormatError) else f"fails a check ({error})."
             return {"$absent": self._omissions.add(model, field, reason)}

@@ -1,7 +1,6 @@
 """The libraries' Python objects: each is an empty instance that is given its attributes."""
 
 import re
-from collections import UserList
 from functools import cache
 from importlib import import_module
 
@@ -55,8 +54,6 @@ def take_apart(value: object) -> Apart | None:
     kind = type(value)
     if isinstance(value, tuple) and kind.__name__ == "_ImputerTriplet":
         return "imputation", list(value)
-    if isinstance(value, UserList) and kind.__name__ == "_RemainderColsList":
-        return "remainder", value.data
     if not _is_trusted(kind):
         return None
     state = _kept(kind, dict(kind.__getstate__(value) or {}))  # type: ignore[call-overload]
@@ -80,12 +77,6 @@ def _imputation(parts: list[object]) -> object:
     from sklearn.impute._iterative import _ImputerTriplet
 
     return _ImputerTriplet(*parts)
-
-
-@builder("remainder")
-def _remainder(columns: list[object]) -> object:
-    """scikit-learn 1.6 wraps a ColumnTransformer's other columns, only to warn of a change."""
-    return columns
 
 
 def restored(kind: type, state: State) -> object:
