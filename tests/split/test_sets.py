@@ -156,7 +156,8 @@ def test_labels_go_through_classes(score, classes):
     proba = rng.dirichlet(np.ones(len(classes)), 50)
     columns = draw_labels(rng, proba)
     y = [classes[k] for k in columns]
-    sets = cs.calibrate_sets(y, proba, classes=classes, score=score).predict(proba)
+    named = cs.Ordinal(classes) if score == "ordinal" else score  # or numbers go by their size
+    sets = cs.calibrate_sets(y, proba, classes=classes, score=named).predict(proba)
     plain = cs.calibrate_sets(columns, proba, score=score).predict(proba)
     np.testing.assert_array_equal(sets.mask, plain.mask)
     assert sets.labels == [[classes[k] for k in row] for row in plain.labels]

@@ -15,6 +15,7 @@ SET_SCORES: dict[str, type[SetScore]] = {
     "aps": APS,
     "raps": RAPS,
     "saps": SAPS,
+    "ordinal": Ordinal,
 }
 
 
@@ -25,13 +26,10 @@ def choose_set_score(score: object, argument: str = "score") -> SetScore:
     name = (
         score.lower().replace("_", "-").replace("topk", "top-k") if isinstance(score, str) else ""
     )
-    if name == "ordinal":
-        return Ordinal()
     if name not in SET_SCORES:
         raise InputError(
             argument,
-            f"must be one of {', '.join(SET_SCORES)}, ordinal, or a coverset.SetScore, "
-            f"not {score!r}.",
+            f"must be one of {', '.join(SET_SCORES)}, or a coverset.SetScore, not {score!r}.",
         )
     return SET_SCORES[name]()
 
