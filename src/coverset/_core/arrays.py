@@ -82,22 +82,22 @@ def count_below(ordered: Floats, values: Floats) -> Ints:
     """
     if values.size < 2048 or not len(ordered):
         return np.searchsorted(ordered, values)
-    flat, counts = values.ravel(), np.zeros(values.size, np.intp)
-    for start in range(0, len(flat), 2**14):
-        block, found, span = (
-            flat[start : start + 2**14],
-            counts[start : start + 2**14],
-            len(ordered),
-        )
-        while half := span // 2:
-            found += (ordered[half:].take(found) < block) * half
+    flat = values.ravel()
+
+    def bisected(rows: slice) -> Ints:
+        block, span = flat[rows], len(ordered)
+        found = np.zeros(len(block), np.intp)
+        while half := span // 2:  # no place is out of range, and "wrap" is the quickest mode
+            found += (ordered[half:].take(found, mode="wrap") < block) * half
             span -= half
         found += ordered.take(found) < block
-    return counts.reshape(values.shape)
+        return found
+
+    return np.reshape(by_blocks(flat[:, None], bisected), values.shape)
 
 
 def all_true(flags: Array) -> bool:
-    """`all`, without NumPy's microsecond of setting up, which every check of a lone row would pay."""
+    """`all`, without the microsecond that NumPy takes to set up a reduction."""
     if type(flags) is np.ndarray:
         return 0 not in flags.tobytes()
     return bool(namespace(flags).all(flags))

@@ -93,9 +93,11 @@ class ColumnProfile(Saveable, tag="ColumnProfile"):
 
     def histogram(self, values: Floats) -> Ints:
         """How many of the values that `read` gave lie in each bin."""
-        size = len(self.edges) + 1 if self.reading else _BUCKETS
-        bins = np.searchsorted(self.edges, values) if self.reading else values
-        return np.bincount(np.where(np.isnan(values), size, bins).astype(int), minlength=size + 1)
+        tops = self.edges if self.reading else np.arange(_BUCKETS - 1)
+        # A sort is several times quicker than a search for each value. Blanks sort last.
+        ends = np.sort(values).searchsorted(np.append(tops, [np.inf, np.nan]), "right")
+        ends[1:] -= ends[:-1]
+        return ends
 
     @property
     def is_constant(self) -> bool:

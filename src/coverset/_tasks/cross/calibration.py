@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coverset._core.arrays import Array, Floats, first_true
+from coverset._core.arrays import Array, Floats, blocks, first_true
 from coverset._core.errors import InputError, listed
 from coverset._core.labels import places_in, require_labelled
 from coverset._core.ranks import Level, read_level
@@ -58,8 +58,7 @@ def fold_rule(scores: Floats, folds: Keys, extras: Extras, classes: Keys | None 
 
 def row_blocks(rows: int, width: int) -> list[slice]:
     """Runs of new rows that are short enough to hold `width` numbers for each."""
-    step = max(1, BLOCK_CELLS // width)
-    return [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
+    return blocks(rows, max(1, BLOCK_CELLS // width))
 
 
 def fold_cells(rule: Rule, extras: Extras) -> Iterator[tuple[OutOfFold, Rows, slice]]:

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.labels import rows_by_code
 from coverset._scores.intervals import Forecast, IntervalScore
 
@@ -45,11 +45,8 @@ class FoldBounds:
         is_merged = rounds * (30_000 * calls + rows * (2 * folds + 10)) < 8 * rows * candidates
         select, width = (self._merge, folds) if is_merged else (self._partition, candidates)
         step = max(1, _CACHE_CELLS // width) * folds
-        blocks = [
-            select(forecast.take(slice(start, start + step)), depth)
-            for start in range(0, max(rows, 1) * folds, step)
-        ]
-        lower, upper = map(np.concatenate, zip(*blocks, strict=True))
+        found = [select(forecast.take(cells), depth) for cells in blocks(rows * folds, step)]
+        lower, upper = map(np.concatenate, zip(*found, strict=True))
         return lower, upper
 
     def _bounds(self, thresholds: Floats, forecast: Forecast, cells: Ints) -> tuple[Floats, Floats]:
@@ -75,10 +72,7 @@ class FoldBounds:
             cells = (np.arange(rows)[:, None] * folds + fold).ravel()
             lower, upper = self._bounds(np.tile(self.thresholds[places], rows), forecast, cells)
             width = len(fold)
-        return (
-            np.partition(lower.reshape(rows, width), depth - 1)[:, depth - 1].copy(),
-            np.partition(upper.reshape(rows, width), width - depth)[:, width - depth].copy(),
-        )
+        return _selected(lower, width, depth - 1), _selected(upper, width, width - depth)
 
     def _merge(self, forecast: Forecast, depth: int) -> tuple[Floats, Floats]:
         return self._merge_side(forecast, depth, 0), -self._merge_side(forecast, depth, 1)
@@ -96,24 +90,35 @@ class FoldBounds:
         # Lists are laid out fold by fold, as a minimum down columns is the fast kind.
         each_row = np.arange(rows)
         numbers = np.arange(folds, dtype=np.min_scalar_type(folds))[:, None]
-        cells = (each_row * folds + numbers).ravel()
+        cells = ((first_cells := each_row * folds) + numbers).ravel()
         ends = np.repeat(self._ends, rows)  # each list is read from its end down to its start
-        starts = self._ends - self.sizes
+        starts, shortest = self._ends - self.sizes, int(self.sizes.min())
 
         def look(fold: Ints, cells: Ints, places: Ints) -> Floats:
             bounds = self._bounds(self.thresholds.take(places, mode="clip"), forecast, cells)[side]
-            return np.where(places < starts[fold], np.inf, -bounds if side else bounds)
+            bounds = -bounds if side else bounds
+            if depth - remaining + 2 * stride <= shortest:  # no list can have run out
+                return bounds
+            return np.where(places < starts.take(fold), np.inf, bounds)
 
         remaining, every_fold = depth, np.repeat(np.arange(folds), rows)
         while True:
             stride = max(1, remaining // (2 * folds))
-            ahead = look(every_fold, cells, ends - stride)
+            ahead = np.require(look(every_fold, cells, ends - stride), np.float64, "W")
             table = ahead.reshape(folds, rows)
             while remaining > folds * (stride - 1) + 1:
-                fold = ((table == table.min(axis=0)) * numbers).max(axis=0).astype(np.intp)
+                is_least = (table == table.min(axis=0)).view(np.uint8)
+                fold = (is_least * numbers).max(axis=0).astype(np.intp)
                 least = fold * rows + each_row
-                ends[least] = moved = ends[least] - stride
-                ahead[least] = look(fold, each_row * folds + fold, moved - stride)
+                ends[least] = moved = ends.take(least) - stride
+                ahead[least] = look(fold, first_cells + fold, moved - stride)
                 remaining -= stride
             if stride == 1:
                 return np.asarray(table.min(axis=0))
+
+
+def _selected(bounds: Floats, width: int, place: int) -> Floats:
+    """The bound at that place in the order of each run of `width`. It reorders a fresh array."""
+    table = np.require(bounds, requirements=["O", "W"]).reshape(-1, width)
+    table.partition(place)
+    return table[:, place].copy()

@@ -108,7 +108,10 @@ class RiskEvidence(Rule, tag="RiskEvidence"):
         if self.search == "sequence":
             return self._in_sequence(level)
         assert level.delta is not None
-        p_values, count = self._p_values(level, slice(None)), len(self.totals)
+        # A total a whole loss above its expectation has a p-value of 1/2 or more, so needs no test.
+        tested = (self.totals < float(level.alpha) * self.rows + 1) | (2 * level.delta >= 1)
+        p_values = np.ones(count := len(self.totals))
+        p_values[tested] = self._p_values(level, np.flatnonzero(tested))
         order = np.argsort(p_values)
         shared_by = np.arange(count, 0, -1) if self.search == "holm" else count
         passes = np.logical_and.accumulate(p_values[order] <= float(level.delta) / shared_by)
