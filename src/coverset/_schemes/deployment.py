@@ -151,15 +151,9 @@ class Deployment(Saveable, tag="Deployment"):
 
         def answer(scheme: Scheme, table: ArrayLike, rows: Ints | None) -> Found:
             ids = ask.ids if ask.ids is None or rows is None else take_rows(ask.ids, rows)
-            found = scheme.answer(table, ask._replace(ids=ids))
-            for result in each(found) if rows is None and self.cases else ():
-                if isinstance(result, Intervals) and result.guarantee.alpha in apart:
-                    for case, places in self.routes(X).rows.items():
-                        if self.cases[case] is not None:  # an empty one adds nothing to a union
-                            result.lower[places] = result.upper[places] = np.nan
-            return found
+            return scheme.answer(table, ask._replace(ids=ids))
 
-        return self.route(like, X, answer)
+        return self.route(like, X, answer, apart)
 
     def distributions(self, like: Scheme, X: ArrayLike) -> Distributions:
         found = self.route(like, X, lambda scheme, table, _: scheme.distributions(table))
@@ -167,7 +161,11 @@ class Deployment(Saveable, tag="Deployment"):
         return found
 
     def route(
-        self, like: Scheme, X: ArrayLike, ask: Callable[[Scheme, ArrayLike, Ints | None], Found]
+        self,
+        like: Scheme,
+        X: ArrayLike,
+        ask: Callable[[Scheme, ArrayLike, Ints | None], Found],
+        apart: Collection[float] = (),
     ) -> Found:
         """Any kind of answer whose result can be `_widened`, each row by its own case.
 
@@ -178,6 +176,11 @@ class Deployment(Saveable, tag="Deployment"):
             self.warn_of_lost_columns(like, X)
             return found
         routes, results = self.routes(X), list(each(found))
+        for result in results:
+            if isinstance(result, Intervals) and result.guarantee.alpha in apart:
+                for case, rows in routes.rows.items():
+                    if self.cases[case] is not None:  # an empty one adds nothing to a union
+                        result.lower[rows] = result.upper[rows] = np.nan
         promises = [{LIKE: result.guarantee} for result in results]
         for case, scheme, rows, table in self._parts(like, X, routes):
             for level, part in enumerate(each(ask(scheme, table, rows))):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, first_true
+from coverset._core.arrays import Floats, Ints, distinct, first_true
 from coverset._core.checks import read_count
 from coverset._core.errors import InputError, warn
 from coverset._core.frames import is_pandas
@@ -79,7 +79,7 @@ class Calendar(Saveable, tag="Calendar"):
     @classmethod
     def of_leads(cls, cutoffs: Floats, times: Floats, is_dated: bool) -> Self:
         """The grid that some cutoffs show, with the dates that were forecast from each."""
-        pairs = np.unique(cutoffs + 1j * times)  # sorted by cutoff, and then by time
+        pairs = distinct(cutoffs + 1j * times)  # sorted by cutoff, and then by time
         is_first = np.diff(pairs.real, prepend=np.nan) != 0
         gaps = pairs.imag - np.where(is_first, pairs.real, np.roll(pairs.imag, 1))
         if not len(gaps := gaps[gaps > 0]):

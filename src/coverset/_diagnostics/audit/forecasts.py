@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from coverset._core.arrays import distinct
 from coverset._core.errors import InputError, listed
 from coverset._diagnostics.audit.columns import Column
 from coverset._diagnostics.audit.outcomes import UNSTATED, Outcomes, as_intervals
@@ -99,7 +100,7 @@ def for_forecasts(
     places, known = result._places[outcomes.known], outcomes.known
     rows = result._forecasts.take(np.sort(places))
     window, windows = result._placed.windows, result._forecasts.windows
-    series = len(np.unique(rows.windows.series))
+    series = len(distinct(rows.windows.series))
     outcomes.repeats = rows.overlap
     outcomes.copies = min(rows.overlap * len(rows) / len(rows.windows.series), len(rows) / series)
     outcomes.notes.append(

@@ -8,7 +8,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from coverset._core.arrays import is_tensor, to_numpy
+from coverset._core.arrays import blocks, is_tensor, to_numpy
 from coverset._core.frames import as_frame, is_pandas, is_sparse
 from coverset._core.types import ArrayLike, Label, LabelArray
 from coverset._models.adapters.base import Adapter, Keywords
@@ -93,15 +93,15 @@ class Torch(Adapter, of=["torch.Module"]):
         modes, n = {part: part.training for part in self.model.modules()}, row_count(X)
         by_row = [k for k, v in arguments.items() if isinstance(v, np.ndarray) and v.shape == (n,)]
 
-        def batch(start: int) -> object:
-            rows = np.arange(start, min(start + _BATCH, n))
+        def batch(block: slice) -> object:
+            rows = np.arange(block.start, block.stop)
             own = {name: self._tensor(take_rows(arguments[name], rows)) for name in by_row}
             return as_columns(self.model(self._tensor(take_rows(X, rows)), **{**arguments, **own}))
 
         try:
             self.model.eval()
             with sys.modules["torch"].no_grad():
-                return np.concatenate([batch(start) for start in range(0, n or 1, _BATCH)])
+                return np.concatenate([batch(block) for block in blocks(n, _BATCH)])
         finally:
             for part, mode in modes.items():
                 part.training = mode

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, blocks
 from coverset._models.forecasts.past import Past
 from coverset._storage.saveable import Saveable
 
@@ -149,8 +149,7 @@ class ErrorModel(Saveable, tag="ErrorModel"):
     def predict(self, outlook: Outlook, shifts: Floats | None = None) -> Spreads:
         """The spreads of some rows. `shifts` has a column for each, in place of `shift`."""
         found = np.empty((3, len(outlook.pred)))
-        for start in range(0, len(outlook.pred), _BLOCK):
-            rows = slice(start, start + _BLOCK)
+        for rows in blocks(len(outlook.pred), _BLOCK):
             unit, features, gaps = self._inputs(block := outlook.take(rows))
             sizes = np.exp(_combined(self.size, features := self._centred(features)))
             shift = self.shift if shifts is None else shifts[:, rows]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coverset._core.arrays import Floats
+from coverset._core.arrays import Floats, distinct
 from coverset._core.errors import InputError, listed, warn
 from coverset._tables.panels import Forecasts
 
@@ -24,7 +24,7 @@ def check_history(rows: Forecasts, y: Floats) -> None:
         "ends before a cutoff of the series {}, so an older scale is used": windows.is_stale,
     }.items():
         if flags.any():
-            names = listed([rows.labels[k] for k in np.unique(windows.series[flags])])
+            names = listed([rows.labels[k] for k in distinct(windows.series[flags])])
             warn(f"The history {problem.format(names)}. Give the whole history of every series.")
     some = slice(None, None, len(y) // _COMPARED + 1)
     values, y = rows.history.at(places[rows.series[some]], rows.times[some]), y[some]

@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, overloa
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, distinct
 from coverset._core.checks import read_count, require_choice, require_rows
 from coverset._core.errors import InputError, listed, warn
 from coverset._core.inputs import LongRows
@@ -148,7 +148,7 @@ def calibrate_forecasts(
         lookback=lookback,
         forecasters={name: ForecasterErrors.fit(own, batch, y) for name, own in columns.items()},
         floors=floors,
-        counts={"series": len(np.unique(drawn.series)), "cutoffs": len(np.unique(drawn.cutoffs))},
+        counts={"series": len(distinct(drawn.series)), "cutoffs": len(distinct(drawn.cutoffs))},
         end=end,
         learnt_to=end,
         columns={"target": target},
@@ -342,7 +342,7 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
         if learnt:
             self.forecasters |= learnt
             self.learnt_to = max(self.learnt_to, shared_end(rows))
-            self.counts = {"series": max(self.counts["series"], len(np.unique(rows.series)))}
+            self.counts = {"series": max(self.counts["series"], len(distinct(rows.series)))}
         return self
 
     @property
