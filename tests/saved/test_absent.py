@@ -58,6 +58,15 @@ def saved_without(made, path, call):
     return kept
 
 
+def test_a_model_that_would_not_load_is_left_out(tmp_path):
+    made = regressor(sk.DecisionTreeRegressor(max_depth=2)).fit(X, y)
+    made.estimator_.tree_.children_left[0] = 99
+    made.estimator_.tree_.threshold[0] = -np.inf  # so no row goes there
+    with pytest.warns(UserWarning, match="fails a check"):
+        kept = made.save(tmp_path / "a.cset")
+    assert answers(cs.load(tmp_path / "a.cset", **kept)).equals(answers(made))
+
+
 MADE = {
     "own class": lambda: regressor(Line()).fit(X, y),
     "learnt spread": lambda: regressor(Line(), nonconformity="normalized").fit(X, y),

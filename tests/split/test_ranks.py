@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import ramp, reference_threshold
 
 import coverset as cs
+from coverset._core.arrays import count_below
 from coverset._core.ranks import read_level, read_rate
 
 
@@ -45,6 +46,15 @@ def test_scores_on_both_sides_of_zero_keep_their_order():
     scores = [3.0, -0.0, -math.inf, 5e-324, -2.0, 0.0, math.inf, -5e-324, -7.0]
     found = [cs.conformal_quantile(scores, alpha=tenths / 10) for tenths in range(9, 1, -1)]
     assert found == sorted(scores)[:8]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("n", [1, 2, 7, 1000])
+def test_a_bisection_in_lockstep_equals_numpys(n, side):
+    cells = np.random.default_rng(n).choice([-np.inf, *range(50), np.inf], n + 40_000)
+    ordered, values = np.sort(cells[:n]), cells[n:].reshape(-1, 4)
+    expected = np.searchsorted(ordered, values, side)
+    np.testing.assert_array_equal(count_below(ordered, values, side), expected)
 
 
 def test_delta():

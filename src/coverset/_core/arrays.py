@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,22 +75,22 @@ def clamp(array: Array, low: float, high: float) -> Array:
     return namespace(array).clip(array, low, high)
 
 
-def count_below(ordered: Floats, values: Floats) -> Ints:
-    """`np.searchsorted(ordered, values)` for values free of NaN, and faster for many.
+def count_below(ordered: Floats, values: Floats, side: Literal["left", "right"] = "left") -> Ints:
+    """`np.searchsorted(ordered, values, side)` for values free of NaN, and faster for many.
 
     A block of values bisects in lockstep, which leaves no branch to mispredict.
     """
     if values.size < 2048 or not len(ordered):
-        return np.searchsorted(ordered, values)
-    flat = values.ravel()
+        return np.searchsorted(ordered, values, side)
+    flat, is_before = values.ravel(), np.less if side == "left" else np.less_equal
 
     def bisected(rows: slice) -> Ints:
         block, span = flat[rows], len(ordered)
         found = np.zeros(len(block), np.intp)
         while half := span // 2:  # no place is out of range, and "wrap" is the quickest mode
-            found += (ordered[half:].take(found, mode="wrap") < block) * half
+            found += is_before(ordered[half:].take(found, mode="wrap"), block) * half
             span -= half
-        found += ordered.take(found) < block
+        found += is_before(ordered.take(found), block)
         return found
 
     return np.reshape(by_blocks(flat[:, None], bisected), values.shape)

@@ -66,7 +66,7 @@ class Marginal(Rule, tag="Marginal"):
         below = count_below(self.sorted_scores, scores)
         if not isinstance(u, np.ndarray):  # in few passes, as there may be millions
             return np.asarray((self.n + u - below) / (self.n + 1))
-        through = np.searchsorted(self.sorted_scores, scores, "right")
+        through = count_below(self.sorted_scores, scores, "right")
         return np.asarray((self.n - through + u * (through - below + 1)) / (self.n + 1))
 
     def take(self, rows: Ints) -> Self:

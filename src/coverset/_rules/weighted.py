@@ -64,7 +64,8 @@ class Weighted(Rule, tag="Weighted"):
             return np.asarray(np.ones_like(scores) * u)
         own = np.asarray(self.new_weights(extras) / self.unit)
         own = own[:, None] if own.ndim == 1 else own
-        under, through = (below[np.searchsorted(known[:-1], scores, s)] for s in ("left", "right"))
+        under = below[count_below(known[:-1], scores)]
+        through = below[count_below(known[:-1], scores, "right")]
         return np.asarray((below[-1] - through + u * (through - under + own)) / (below[-1] + own))
 
     @cached_property

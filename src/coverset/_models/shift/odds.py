@@ -150,5 +150,8 @@ def _fit_trees(features: Matrix, is_target: Bools, start: Floats, seed: int) -> 
         "verbose": -1,
     }
     data = lightgbm.Dataset(features, is_target * 1.0, init_score=start, params=settings)
-    booster = lightgbm.train(settings, data, _ROUNDS)
+    booster = lightgbm.Booster(settings, data)
+    for _ in range(_ROUNDS):
+        if booster.update():  # no split passed, and `lightgbm.train` would go on trying
+            break
     return BoostedTrees.from_texts([booster.model_to_string()], 1)

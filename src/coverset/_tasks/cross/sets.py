@@ -6,7 +6,7 @@ from typing import Unpack, overload
 
 import numpy as np
 
-from coverset._core.arrays import Array, Bools, Floats, to_numpy
+from coverset._core.arrays import Array, Bools, Floats, count_below, to_numpy
 from coverset._core.checks import require_rows
 from coverset._core.draws import read_seed
 from coverset._core.inputs import ClassMatrix, FoldMatrices, Labels, RowKeys
@@ -200,12 +200,12 @@ class CrossSetCalibration(ScoredClasses, CrossCalibration, tag="CrossSetCalibrat
             own = scores[rows, :, classes]
             own = own if len(cell.folds) == len(self.folds) else own[:, cell.folds]
             if self.minmax:
-                below = np.searchsorted(cell.sorted_scores, own.min(axis=1))
+                below = count_below(cell.sorted_scores, own.min(axis=1))
             elif len(cell.folds) == len(cell.ascending):
                 below = np.count_nonzero(cell.ascending[:, None] < own, axis=1)
             else:
                 known = enumerate(np.split(cell.ascending, np.cumsum(cell.sizes)[:-1]))
-                below = sum(np.searchsorted(fold, own[:, k]) for k, fold in known)
+                below = sum(count_below(fold, own[:, k]) for k, fold in known)
             for mask, level in zip(masks, levels, strict=True):
                 mask[rows, classes] = below < cell.rank(level)
         return masks

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints, row_sums
+from coverset._core.arrays import Bools, Floats, Ints, count_below, row_sums
 from coverset._storage.saveable import Saveable
 from coverset._tasks.probabilities.curves import hull_corners, require_curve, tally
 
@@ -58,13 +58,13 @@ class VennAbersCurve(Saveable, tag="VennAbersCurve"):
 
         It has at most 163 knots, where the exact curve of a rare class has one for most rows.
         """
-        binned = _EDGES[np.searchsorted(_EDGES, chances, "right") - 1]
+        binned = _EDGES[count_below(_EDGES, chances, "right") - 1]
         lower, upper = cls.fit(binned, hits)(_EDGES)
         is_step = np.append(True, (np.diff(lower) != 0) | (np.diff(upper) != 0))
         return cls(_EDGES[is_step][1:], lower[is_step], upper[is_step])
 
     def __call__(self, chances: Floats) -> tuple[Floats, Floats]:
-        step = np.searchsorted(self.knots, chances, "right")
+        step = count_below(self.knots, chances, "right")
         return self.lower.take(step), self.upper.take(step)
 
 
