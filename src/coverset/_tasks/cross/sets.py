@@ -205,7 +205,7 @@ class CrossSetCalibration(ScoredClasses, CrossCalibration, tag="CrossSetCalibrat
                 below = np.count_nonzero(cell.ascending[:, None] < own, axis=1)
             else:
                 known = enumerate(np.split(cell.ascending, np.cumsum(cell.sizes)[:-1]))
-                below = sum(count_below(fold, own[:, k]) for k, fold in known)
+                below = np.asarray(sum(count_below(fold, own[:, k]) for k, fold in known))
             for mask, level in zip(masks, levels, strict=True):
                 mask[rows, classes] = below < cell.rank(level)
         return masks
