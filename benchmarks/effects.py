@@ -16,13 +16,14 @@ import pandas as pd
 from harness import HEADER, Race, run
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import special, stats
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from scipy.linalg import toeplitz
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import coverset as cs
 
-FIRST_SEED = 1_000
+FIRST_SEED, ROWS = 1_000, 1_000
 PENSION = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
 BONUS = ["female", "black", "othrace", "dep", "q2", "q3", "q4", "q5", "q6", "agelt35", "agegt54"]
 BONUS += ["durable", "lusd", "husd"]
@@ -135,56 +136,98 @@ def ihdp(data: Path, runs: int) -> None:
         row(name, mean(own))
 
 
-def two_arms(rng, n=1_000):
-    """Setup A of Nie and Wager (2021): the same wave drives the treatment and the outcome."""
-    X = rng.random((n, 6))
-    wave = np.sin(np.pi * X[:, 0] * X[:, 1])
-    t = 1.0 * (rng.random(n) < wave.clip(0.1, 0.9))
-    base = wave + 2 * (X[:, 2] - 0.5) ** 2 + X[:, 3] + X[:, 4] / 2
-    return X, base + (t - 0.5) * (X[:, 0] + X[:, 1]) / 2 + rng.normal(size=n), t
+def arms(rng, X, chance, middle, effect, average):
+    """A table with its true models and average effect. The arms lie either side of `middle`."""
+    t = 1.0 * (rng.random(len(X)) < chance)
+    models = {"control": middle - effect / 2, "treated": middle + effect / 2, "treatment": chance}
+    return X, middle + (t - 0.5) * effect + rng.normal(size=len(X)), t, models, average
 
 
-def a_dose(rng, n=1_000):
+def doses(rng, X, dose, base, effect):
+    t = dose + rng.normal(size=len(X))
+    models = {"outcome": effect * dose + base, "treatment": dose}
+    return X, effect * t + base + rng.normal(size=len(X)), t, models, effect
+
+
+def setup_a(rng):
+    """Of Nie and Wager (2021), as are the next three: one wave drives treatment and outcome."""
+    x = (X := rng.random((ROWS, 6))).T
+    wave = np.sin(np.pi * x[0] * x[1])
+    middle = wave + 2 * (x[2] - 0.5) ** 2 + x[3] + x[4] / 2
+    return arms(rng, X, wave.clip(0.1, 0.9), middle, (x[0] + x[1]) / 2, 0.5)
+
+
+def setup_b(rng):
+    """A trial, whose chances are estimated all the same."""
+    x = (X := rng.normal(size=(ROWS, 6))).T
+    middle = np.maximum(x[0] + x[1], x[2]).clip(0) + (x[3] + x[4]).clip(0)
+    average = stats.norm.expect(lambda z: np.logaddexp(0, z))
+    return arms(rng, X, np.full(ROWS, 0.5), middle, x[0] + np.logaddexp(0, x[1]), average)
+
+
+def setup_c(rng):
+    x = (X := rng.normal(size=(ROWS, 6))).T
+    return arms(rng, X, special.expit(-x[1] - x[2]), 2 * np.logaddexp(0, x[:3].sum(axis=0)), 1, 1)
+
+
+def setup_d(rng):
+    x = (X := rng.normal(size=(ROWS, 6))).T
+    first, second = x[:3].sum(axis=0).clip(0), (x[3] + x[4]).clip(0)
+    chance, average = 1 / (1 + np.exp(-x[:2]).sum(axis=0)), (3**0.5 - 2**0.5) / (2 * np.pi) ** 0.5
+    return arms(rng, X, chance, (first + second) / 2, first - second, average)
+
+
+def a_dose(rng):
     """A dose and an outcome that bend in the same features."""
-    X = rng.uniform(-1, 1, (n, 6))
-    t = np.cos(2.5 * X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(size=n)
-    return X, t / 2 - 2 * X[:, 0] ** 2 + np.exp(X[:, 1] * X[:, 2]) + rng.normal(size=n), t
+    x = (X := rng.uniform(-1, 1, (ROWS, 6))).T
+    return doses(rng, X, np.cos(2.5 * x[0]) + x[1] * x[2], np.exp(x[1] * x[2]) - 2 * x[0] ** 2, 0.5)
 
 
-def coverage(runs: int, learners) -> None:
-    """How often 95% intervals hold the true 0.5, with the correction and without it."""
-    for draw in (two_arms, a_dose):
+def correlated_dose(rng):
+    """DoubleML's example of the partially linear model, with 20 correlated features."""
+    x = (X := rng.multivariate_normal(np.zeros(20), toeplitz(0.7 ** np.arange(20)), ROWS)).T
+    return doses(rng, X, x[0] + special.expit(x[2]) / 4, special.expit(x[0]) + x[2] / 4, 0.5)
+
+
+def prices(rng):
+    """A price that follows the season, a threshold and a skewed cost, as demand does."""
+    x = (X := rng.random((ROWS, 10))).T
+    season, is_large, cost = np.sin(4 * np.pi * x[0]), x[1] > 0.7, -np.log(x[2])
+    X[:, 2] = cost
+    base = season * (0.5 + x[3]) + is_large + np.sqrt(cost)
+    return doses(rng, X, 0.7 * season + is_large * x[3] + cost / 2, base, -2)
+
+
+def patients(rng):
+    """A raw table: the old and ill are treated, and some of 12 clinics treat more and do worse."""
+    age, marker, clinic = rng.normal(size=ROWS), rng.normal(size=ROWS), rng.integers(12, size=ROWS)
+    smokes, quality = rng.random(ROWS) < 0.3, np.linspace(-1, 1, 12)[clinic]
+    columns = {"age": 55 + 12 * age, "marker": np.exp(marker), "smokes": smokes}
+    X = pd.DataFrame(columns | {"clinic": [f"c{k}" for k in clinic], "other": rng.random(ROWS)})
+    risk = np.abs(marker) + smokes * (age > 0) + age / 2 + quality / 2
+    return arms(rng, X, special.expit(0.8 * risk - 1.3), risk, 1 + age / 2, 1)
+
+
+def coverage(data: Path, runs: int) -> None:
+    """95% intervals by default: covered; with the true models; without the correction. Then in
+    standard errors: the bias beside the true models, the bias unadjusted, and their own error."""
+    for draw in (setup_a, a_dose, setup_b, setup_c, setup_d, correlated_dose, prices, patients):
         found = []
         for seed in range(FIRST_SEED, FIRST_SEED + runs):
-            X, y, t = draw(np.random.default_rng(seed))
-            ours = cs.average_effect(X, y, treatment=t, repeats=1, **learners(draw is two_arms))
+            X, y, t, models, truth = draw(np.random.default_rng(seed))
+            ours = cs.average_effect(X, y, treatment=t)
+            best = cs.average_effect(None, y, treatment=t, predictions=models)
             fitted = {name: values[:, 0] for name, values in ours.predictions.items()}
             if ours.arms:  # the mean of the two models' difference
                 gaps = fitted["treated"] - fitted["control"]
                 plain, error = gaps.mean(), stats.sem(gaps)
             else:  # the dose is not adjusted
                 plain, *_, error = stats.linregress(t, y - fitted["outcome"])
-            hits = ours.lower <= 0.5 <= ours.upper, abs(plain - 0.5) <= 1.96 * error
-            found.append([*hits, ours.estimate - 0.5, ours.standard_error, ours.unadjusted - 0.5])
+            hits = [one.lower <= truth <= one.upper for one in (ours, best)]
+            sizes = ours.estimate - best.estimate, ours.unadjusted - truth, best.standard_error
+            hits.append(abs(plain - truth) <= 1.96 * error)
+            found.append([*hits, *np.divide(sizes, ours.standard_error)])
         row(draw.__name__, runs, *map(mean, np.transpose(found)))
-
-
-def builtin_coverage(data: Path, runs: int) -> None:
-    """Covered; covered without the correction; the bias; the standard error; the raw bias."""
-    coverage(runs, lambda has_arms: {})
-
-
-def polynomial_coverage(data: Path, runs: int) -> None:
-    """The same with penalized quadratic learners, which are quick enough for many runs."""
-
-    def quadratic(model):
-        return make_pipeline(StandardScaler(), PolynomialFeatures(2), model)
-
-    def learners(has_arms):
-        last = LogisticRegression(C=0.1) if has_arms else Ridge(10)
-        return {"outcome_model": quadratic(Ridge(10)), "treatment_model": quadratic(last)}
-
-    coverage(runs, learners)
 
 
 def lei_candes(rng, n, is_correlated, is_varying):
@@ -251,8 +294,7 @@ PARTS = {
     known_results: 1,
     speed: 1,
     ihdp: 1,
-    polynomial_coverage: 500,
-    builtin_coverage: 100,
+    coverage: 200,
     outcomes: 25,
     nlsm: 12,
 }

@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from support import assert_mean_is
 
 import coverset as cs
-from coverset._models.means import MeanModel
 from coverset._tables.columns import Columns
 from coverset._tables.treatment import with_column
 
@@ -170,17 +171,41 @@ def test_no_model_predicts_a_row_or_an_entity_that_it_saw(size):
     assert not found.predictions["treated"].any()
 
 
-def test_copies_of_an_entitys_row_do_not_sharpen_the_built_in_correction(monkeypatch):
-    train = MeanModel.train
-    monkeypatch.setattr(MeanModel, "train", lambda _, *rest: train(LinearRegression(), *rest))
-    X, y, t, _ = study(n=60)
-    found = []
-    for rows in (np.arange(60), np.arange(60).repeat(20)):
-        dose = t[rows] + X.other.to_numpy()[rows]
-        found.append(
-            cs.average_effect(X[["x"]].to_numpy()[rows], y[rows], treatment=dose, entities=rows)
+def test_known_chances_replace_those_among_the_predictions():
+    X, y, t, truth = study()
+    options = {"treatment": t, "propensity": truth["treatment"]}
+    first = cs.average_effect(X, y, outcome_model=LinearRegression(), **options)
+    for fitted in (first.predictions, first.predictions | {"treatment": 0 * t + 0.5}):
+        again = cs.average_effect(X, y, predictions=fitted, **options)
+        assert (again.splits, again.guarantee) == (first.splits, first.guarantee)
+
+
+@pytest.mark.parametrize("unit", [1e160, 1e-200])
+def test_numbers_whose_squares_overflow_or_vanish_give_the_same_answer(unit):
+    X, y, t, _ = study()
+    options = QUICK | {"treatment_model": LinearRegression(), "groups": X.x > 0}
+    plain = cs.average_effect(X, y, treatment=t + X.other, **options)
+    for of_y, of_t in ((unit, 1), (1, unit)):
+        table = X, y * of_y
+        found = cs.average_effect(*table, treatment=(t + X.other) * of_t, **options)
+        again = cs.average_effect(
+            X * unit, table[1], treatment=(t + X.other) * of_t, predictions=found.predictions
         )
-    assert found[1].splits == pytest.approx(np.array(found[0].splits))
+        figures = [found.lower, again.upper, found.unadjusted, found.groups[True].upper]
+        assert np.multiply(figures, of_t / of_y) == pytest.approx(
+            [plain.lower, plain.upper, plain.unadjusted, plain.groups[True].upper]
+        )
+        assert found.interval_robustness == pytest.approx(plain.interval_robustness)
+        assert again.balance[0].before == pytest.approx(plain.balance[0].before)
+
+
+def test_a_learner_that_picks_columns_by_name_gets_the_frame():
+    X, y, t, _ = study()
+    picking = make_pipeline(make_column_transformer(("passthrough", ["x"])), LinearRegression())
+    options = {"treatment": t, "propensity": t.mean()}
+    picked = cs.average_effect(X, y, outcome_model=picking, **options)
+    plain = cs.average_effect(X[["x"]], y, outcome_model=LinearRegression(), **options)
+    assert picked.splits == pytest.approx(np.array(plain.splits))
 
 
 def test_the_built_in_models_remove_confounding_from_a_raw_table():
@@ -411,6 +436,7 @@ school = np.arange(300) // 5
         ({"predictions": {"treatment": y}}, "A chance lies from 0 to 1"),
         ({"model": "partially-linear", "on": "treated"}, "needs two arms"),
         ({"y": 0 * y}, "same in every row"),
+        ({"X": np.broadcast_to(0.0, (300, 4_000_000))}, "1,200,000,000 cells"),
         ({"folds": 1}, "2 or more"),
         ({"trim": 0.5}, "below 0.5"),
         ({"alpha": 95}, "use 0.05"),

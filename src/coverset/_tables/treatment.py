@@ -7,7 +7,7 @@ from typing import NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, first_true
+from coverset._core.arrays import Floats, Ints, distinct, first_true
 from coverset._core.checks import as_floats, require
 from coverset._core.errors import InputError, listed
 from coverset._core.frames import as_frame, is_pandas, is_sparse
@@ -100,7 +100,7 @@ def require_enough_of_each(treatment: Treatment, entities: Ints | None) -> None:
         rows = np.flatnonzero((treatment.values == arm) | (treatment.arms is None))
         sizes = {"rows": (len(rows), FEWEST_ROWS)}
         if entities is not None:
-            sizes["entities"] = len(np.unique(entities[rows])), FEWEST_ENTITIES
+            sizes["entities"] = len(distinct(entities[rows])), FEWEST_ENTITIES
         for unit, (size, fewest) in sizes.items():
             if size < fewest:
                 what, each = (

@@ -1,11 +1,12 @@
 """How far the arms differ in each column, and the columns that must not be adjusted for."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Bools, Floats, Ints, distinct
 from coverset._core.errors import InputError
 from coverset._diagnostics.audit.columns import shown
 from coverset._tables.structure.survey import Column, Survey
@@ -32,6 +33,12 @@ class Balance(NamedTuple):
     after: float
 
 
+def safe_unit(values: Floats) -> float:
+    """1, or a power of 2 near the largest value if products of such could overflow or vanish."""
+    exponent = math.frexp(np.abs(values).max(initial=0.0))[1]
+    return math.ldexp(0.5, exponent) if abs(exponent) > 60 else 1.0
+
+
 def read_features(survey: Survey) -> list[Column]:
     """The surveyed columns, with all their rows."""
     return [survey.whole(column.place) for column in survey.columns]
@@ -45,19 +52,18 @@ def measure_balance(
     `adjusted` holds, for the `rows` that count, their weights or the residuals of their doses.
     """
     t, found = treatment.values, []
+    spread = np.bincount(rows, adjusted, len(t))
+    weights = np.array([1 - t, t, (1 - t) * spread, t * spread])
     for column in columns:
         own = []
         for name, values in _indicators(column):
             is_known = ~np.isnan(values)
-            kept, counted = is_known[rows], rows[is_known[rows]]
             if treatment.arms is None:
+                kept = is_known[rows]
                 before = _correlation(values[is_known], t[is_known])
-                after = _correlation(values[counted], adjusted[kept])
+                after = _correlation(values[rows[kept]], adjusted[kept])
             else:
-                arms = [values[is_known & (t == arm)] for arm in (0, 1)]
-                unit = np.sqrt(sum(arm.var() for arm in arms if len(arm)) / 2) or np.inf
-                before = _gap(values[is_known], t[is_known], np.ones(is_known.sum())) / unit
-                after = _gap(values[counted], t[counted], adjusted[kept]) / unit
+                before, after = _gaps(values, is_known, weights)
             own.append(Balance(name, float(before), float(after)))
         found += [max(own, key=_severity)] if own else []
     return sorted(found, key=_severity, reverse=True)
@@ -76,7 +82,7 @@ def _indicators(column: Column) -> Iterator[tuple[str, Floats]]:
     name, values = _name(column), column.values
     is_blank = np.isnan(values)
     if column.reading and len(column.distinct) > 1:
-        yield name, values
+        yield name, values / safe_unit(column.distinct)
     elif not column.reading:
         counts = np.bincount(values[~is_blank].astype(np.intp))
         commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
@@ -86,22 +92,26 @@ def _indicators(column: Column) -> Iterator[tuple[str, Floats]]:
         yield f"{name} is missing", 1.0 * is_blank
 
 
-def _gap(values: Floats, t: Floats, weights: Floats) -> float:
-    treated, control = weights * t, weights * (1 - t)
-    if not (treated.any() and control.any()):
-        return 0.0
-    return float(values @ (treated / treated.sum() - control / control.sum()))
+def _gaps(values: Floats, is_known: Bools, weights: Floats) -> Floats:
+    """Standardized differences. The `weights` are those of each arm before, then of each after."""
+    centred, totals = np.where(is_known, values - values[is_known.argmax()], 0), weights @ is_known
+    with np.errstate(divide="ignore", invalid="ignore"):  # an arm may have no value, or one
+        means = weights @ centred / totals
+        unit = np.sqrt(np.nansum(weights[:2] @ centred**2 / totals[:2] - means[:2] ** 2) / 2)
+        gaps = (means[1::2] - means[::2]) / unit
+    return np.where(np.isfinite(gaps), gaps, 0)
 
 
 def _correlation(first: Floats, second: Floats) -> float:
     is_varied = len(first) > 1 and np.ptp(first) and np.ptp(second)
-    return float(np.corrcoef(first, second)[0, 1]) if is_varied else 0.0
+    return float(np.corrcoef(first / safe_unit(first), second)[0, 1]) if is_varied else 0.0
 
 
 def refuse_giveaways(
     columns: list[Column], y: Floats, treatment: Treatment, entities: Ints | None
 ) -> None:
     """Refuse a column that is the outcome, or from which the treatment can be read off."""
+    y = y / safe_unit(y)
     for column in columns:
         name = shown(_name(column))
         if column.reading and _are_one(column.values, y):
@@ -142,7 +152,7 @@ def _separates(column: Column, t: Floats, entities: Ints | None) -> bool:
     if column.reading and np.count_nonzero(np.diff(treated[is_seen])) <= 2:  # a cut, or a band
         return True
     units = np.arange(len(t)) if entities is None else entities
-    repeats = len(np.unique(units * count + codes)) - np.count_nonzero(is_seen)
+    repeats = len(distinct(units * count + codes)) - np.count_nonzero(is_seen)
     # By chance, a repeated value stays in its arm about as often as two random rows share one.
     by_chance = repeats * np.log(t.mean() ** 2 + (1 - t.mean()) ** 2)
     return bool(repeats >= np.count_nonzero(is_seen) / 2 and by_chance < np.log(_FALSE_REFUSAL))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, distinct
 from coverset._core.errors import listed, warn
 from coverset._core.labels import rows_by_code
 from coverset._core.types import Label
@@ -19,7 +19,7 @@ _FEWEST_EVENTS = 5  # outcomes other than the group's commonest
 
 def fewest_units(arms: Floats, units: Ints) -> int:
     """How many of the `units` the arm with the fewest has."""
-    return min(len(np.unique(units[arms == arm])) for arm in np.unique(arms))
+    return min(len(distinct(units[arms == arm])) for arm in distinct(arms))
 
 
 def by_group(
@@ -29,6 +29,7 @@ def by_group(
     moments: list[Moments],
     entities: Ints | None,
     alpha: float,
+    effect_unit: float,
     notes: list[str],
 ) -> dict[Label, GroupEffect]:
     """The same moments, solved within each group. One that is in doubt gets the whole line."""
@@ -37,7 +38,7 @@ def by_group(
     found, solved, doubts = {}, {}, dict[str, list[Label]]()
     for label, own in zip(labels, rows_by_code(codes, len(labels)), strict=True):
         found[label] = GroupEffect(len(own), math.nan, math.nan, -math.inf, math.inf)
-        size = fewest_units(t[own] * bool(arms), units[own]) if len(set(t[own])) > 1 else 0
+        size = fewest_units(t[own] * bool(arms), units[own]) if len(distinct(t[own])) > 1 else 0
         parts = [Moments._make(part[own] for part in one) for one in moments]
         if size < _FEWEST_UNITS:
             doubt = f"has under {_FEWEST_UNITS} {unit} in an arm. Merge it with another"
@@ -50,7 +51,10 @@ def by_group(
             )
         else:
             within = None if entities is None else entities[own]
-            solved[label] = size, *pooled([SplitEffect.of(part, within) for part in parts])
+            solved[label] = (
+                size,
+                *pooled([SplitEffect.of(part, within, effect_unit) for part in parts]),
+            )
             continue
         doubts.setdefault(doubt, []).append(label)
     for doubt, named in doubts.items():

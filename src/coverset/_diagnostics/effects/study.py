@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, to_numpy
+from coverset._core.arrays import Floats, Ints, distinct, to_numpy
 from coverset._core.checks import as_floats, as_matrix, read_count, require, require_choice
 from coverset._core.errors import InputError, listed, warn
+from coverset._core.frames import is_sparse
 from coverset._core.holdout import Holdout
 from coverset._core.ranks import Level
 from coverset._core.types import ArrayLike
@@ -20,15 +21,18 @@ from coverset._diagnostics.effects.balance import (
     measure_balance,
     read_features,
     refuse_giveaways,
+    safe_unit,
 )
 from coverset._diagnostics.effects.groups import by_group, fewest_units
 from coverset._diagnostics.effects.overlap import Overlap, most_telling, unexplained_share
 from coverset._diagnostics.effects.records import Effect
 from coverset._guarantees.guarantee import compose
+from coverset._models.effects.nuisances import NuisanceLearner
+from coverset._models.effort import Effort
 from coverset._models.means import require_learner
 from coverset._models.protocols import Trainable
 from coverset._rules.rule import read_entities
-from coverset._schemes.effects.crossfit import Nuisance, cross_fit
+from coverset._schemes.effects.crossfit import cross_fit
 from coverset._schemes.settings import Workers
 from coverset._tables.columns import declared_categories
 from coverset._tables.keys import Keys, read_keys
@@ -48,7 +52,7 @@ from coverset._tasks.effects import average
 from coverset._tasks.effects.average import Moments, SplitEffect, critical_value, pooled
 from coverset._tasks.effects.clauses import propensity_clause
 
-_MOST_GROUPS = 1_000
+_MOST_GROUPS, _MOST_CELLS = 1_000, 10**9
 _UNBALANCED = 0.1
 _THIN_OVERLAP = 0.05
 _MUCH_ADJUSTED = 3  # standard errors
@@ -67,7 +71,7 @@ class Study:
     trim: float | None
     folds: int
     repeats: int
-    effort: str
+    effort: Effort
     seed: int
     workers: Workers
 
@@ -99,9 +103,16 @@ class Study:
             raise InputError(name, problem)
         shared_index(X=X, **rows)
         is_dose = {"auto": None, "interactive": False, "partially-linear": True}[self.model]
-        table = _Table(
+        outcomes, doses = (
             as_floats("y", y),
             read_treatment(treatment, self.treated, is_dose=is_dose),
+        )
+        _refuse_too_large(X)
+        units = safe_unit(outcomes), safe_unit(doses.values)
+        table = _Table(
+            outcomes / units[0],
+            doses._replace(values=doses.values / units[1]),
+            units,
             None if rows["entities"] is None else read_entities("entities", entities),
             None if groups is None else _read_groups(groups),
             read_features(survey := Survey.of(X)),
@@ -112,9 +123,8 @@ class Study:
         refuse_giveaways(table.columns, table.y, table.treatment, table.entities)
         is_linear = self._is_linear(table.treatment, propensity)
         fitted = self._predictions(X, table, is_linear, propensity, predictions)
-        found = find_structure(survey, table.y, None, "auto") if is_searched else None
-        suspects = found and found.entities is not None and (found.structure.entity, found.entities)
-        return self._solved(table, fitted, is_linear, propensity is not None, suspects or None)
+        searched = survey if is_searched else None
+        return self._solved(table, fitted, is_linear, propensity is not None, searched)
 
     def _is_linear(self, treatment: Treatment, propensity: object) -> bool:
         is_linear = self.model == "partially-linear" or treatment.arms is None
@@ -137,22 +147,24 @@ class Study:
         y, t = table.y, table.treatment.values
         require_learner("outcome_model", self.outcome_model, X, y)
         require_learner("treatment_model", self.treatment_model, X, t)
-        under = {"outcome": None} if is_linear else {"control": 0, "treated": 1}
-        needed = {name: Nuisance(self.outcome_model, y, arm) for name, arm in under.items()}
-        needed["treatment"] = Nuisance(self.treatment_model, t)
-        given = _read_predictions(predictions, list(needed), table)
-        if propensity is not None:
-            if "treatment" in given or self.treatment_model is not None:
+        outcomes = ["outcome"] if is_linear else ["control", "treated"]
+        learners = dict.fromkeys(outcomes, self.outcome_model) | {"treatment": self.treatment_model}
+        given, is_known = (
+            _read_predictions(predictions, list(learners), table),
+            propensity is not None,
+        )
+        if is_known:
+            if self.treatment_model is not None:
                 raise InputError("propensity", "is known, so leave out the model of the treatment.")
             given["treatment"] = read_propensity(propensity, len(t))[:, None]
             require_plausible(given["treatment"][:, 0], t, table.entities)
-        lacking = {name: one for name, one in needed.items() if name not in given}
         repeats = max((one.shape[1] for one in given.values()), default=1)
-        repeats = read_count("repeats", self.repeats) if lacking and repeats == 1 else repeats
-        holdout = Holdout(len(y), self.seed, table.entities)
-        settings = int(self.folds), repeats, self.effort, self.workers
-        found = given | cross_fit(X, t, lacking, holdout, *settings)
-        return {name: np.broadcast_to(found[name], (len(y), repeats)) for name in needed}
+        if repeats == 1 and len(given) < len(learners):
+            repeats = read_count("repeats", self.repeats)
+        seeds = np.random.default_rng(self.seed).integers(2**31, size=repeats).tolist()
+        splits = [Holdout(len(y), seed, table.entities) for seed in seeds]
+        builtin = NuisanceLearner(self.effort, is_linear, is_randomized=is_known)
+        return cross_fit(X, y, t, learners, given, builtin, splits, int(self.folds), self.workers)
 
     def _solved(
         self,
@@ -160,7 +172,7 @@ class Study:
         fitted: dict[str, Floats],
         is_linear: bool,
         is_known: bool,
-        suspects: tuple[object, Ints] | None,
+        searched: Survey | None,
     ) -> Effect:
         on_treated, alpha, notes = self.on == "treated", float(self.level.alpha), list[str]()
         overlap = self._overlap(table, fitted["treatment"], is_linear, is_known, notes)
@@ -174,13 +186,14 @@ class Study:
                 else average.interactive(y, t, own[0], own[1], own[2], on_treated)
             )
         entities = None if table.entities is None else table.entities[rows]
-        if suspects and _are_clustered(moments, suspects[1][rows]):
-            entities = suspects[1][rows]
+        if searched and (key := _clustering_key(searched, table, rows, moments)):
+            name, entities = key
             notes.append(
-                f"Rows that share a value of {suspects[0]!r} err together, so the standard error "
+                f"Rows that share a value of {name!r} err together, so the standard error "
                 "counts each value once. Give it as `entities` to hold whole ones out too."
             )
-        splits = [SplitEffect.of(one, entities) for one in moments]
+        unit = table.units[0] / table.units[1]
+        splits = [SplitEffect.of(one, entities, unit) for one in moments]
         arms = t if table.treatment.arms else np.zeros(len(t))
         # The fewer entities an arm has, the less sure the standard error is of itself.
         freedom = math.inf if entities is None else max(fewest_units(arms, entities) - 1, 1)
@@ -190,10 +203,13 @@ class Study:
                 Keys(table.groups.labels, table.groups.codes[rows]),
                 table.treatment._replace(values=t),
             )
-            groups = by_group(keys, y, kept, moments, entities, alpha, notes)
+            groups = by_group(keys, y, kept, moments, entities, alpha, unit, notes)
         expected = fitted["treatment"].mean(axis=1)
         balance = _balance(table, rows, expected[rows], is_linear, on_treated, entities, notes)
-        (estimate, error), unadjusted = pooled(splits), _slope(table.treatment.values, table.y)
+        (estimate, error), unadjusted = (
+            pooled(splits),
+            _slope(table.treatment.values, table.y) * unit,
+        )
         if not is_known and 0 < _MUCH_ADJUSTED * error < abs(estimate - unadjusted):
             notes.append(
                 f"Adjusting moved the estimate by {abs(estimate - unadjusted) / error:,.0f} "
@@ -204,7 +220,7 @@ class Study:
         subject += f" among rows with {overlap}" * (len(rows) < len(table.y))
         clauses = [propensity_clause(is_known), *["partially-linear"] * is_linear, "average-effect"]
         details: dict[str, float] = {"rows": len(rows)}
-        details |= {} if entities is None else {"entities": len(np.unique(entities))}
+        details |= {} if entities is None else {"entities": len(distinct(entities))}
         return Effect(
             guarantee=replace(compose(clauses, self.level, None, details), subject=subject),
             model="partially-linear" if is_linear else "interactive",
@@ -215,8 +231,8 @@ class Study:
             balance=balance,
             notes=notes,
             kept=overlap.kept,
-            predictions=fitted,
-            _treatment=table.treatment.values,
+            predictions={name: one * table.unit_of(name) for name, one in fitted.items()},
+            _treatment=table.treatment.values * table.units[1],
             _limits=(overlap.low, overlap.high),
             _splits=splits,
             _errors=critical_value(alpha, freedom),
@@ -259,11 +275,23 @@ class Study:
 
 
 class _Table(NamedTuple):
+    """The outcome and the treatment are in `units` in which their squares cannot overflow."""
+
     y: Floats
     treatment: Treatment
+    units: tuple[float, float]
     entities: Ints | None
     groups: Keys | None
     columns: list[Column]
+
+    def unit_of(self, nuisance: str) -> float:
+        return self.units[nuisance == "treatment"]
+
+
+def _refuse_too_large(X: ArrayLike | None) -> None:
+    if not is_sparse(X) and (cells := math.prod(getattr(X, "shape", ()))) > _MOST_CELLS:
+        problem = f"has {cells:,} cells, and the limit is {_MOST_CELLS:,}."
+        raise InputError("X", f"{problem} Give a random sample of the rows, or fewer columns.")
 
 
 def _slope(t: Floats, y: Floats) -> float:
@@ -291,7 +319,7 @@ def _read_predictions(given: object, names: list[str], table: _Table) -> dict[st
     for name, values in given.items():
         argument = f"predictions[{name!r}]"
         shared_index(y=table.y, **{argument: values})
-        found[name] = matrix = to_numpy(as_matrix(argument, values))
+        found[name] = matrix = to_numpy(as_matrix(argument, values)) / table.unit_of(name)
         if name == "treatment" and "control" in names:
             require((matrix >= 0) & (matrix <= 1), argument, matrix, "A chance lies from 0 to 1.")
     if len({matrix.shape[1] for matrix in found.values()} - {1}) > 1:
@@ -299,15 +327,29 @@ def _read_predictions(given: object, names: list[str], table: _Table) -> dict[st
     return found
 
 
-def _are_clustered(moments: list[Moments], entities: Ints) -> bool:
-    """Whether counting entities raises the variance by more than its own noise would."""
-    count = len(np.unique(entities))
-    if count < FEWEST_ENTITIES:
-        return False
-    plain, clustered = (
-        pooled([SplitEffect.of(m, e) for m in moments])[1] for e in (None, entities)
+def _clustering_key(
+    survey: Survey, table: _Table, rows: Ints, moments: list[Moments]
+) -> tuple[object, Ints] | None:
+    """A key among the features by which the `rows` err together: its name, and their entities."""
+    influences = [one.solved()[1] for one in moments]
+
+    def err_together(entities: Ints) -> bool:
+        """Whether counting entities raises the variance by more than its own noise would."""
+        if (count := np.count_nonzero(np.bincount(entities))) < FEWEST_ENTITIES:
+            return False
+        rises = [np.sum(np.bincount(entities, one) ** 2) / (one @ one or 1.0) for one in influences]
+        return bool(np.median(rises) * count / (count - 1) > 1 + 2 * math.sqrt(2 / count))
+
+    # The search is slow, and most tables have no column for which it could matter.
+    repeating = (
+        one for one in table.columns if FEWEST_ENTITIES <= len(one.distinct) < len(table.y)
     )
-    return bool(clustered**2 > plain**2 * (1 + 2 * math.sqrt(2 / count)))
+    if not any(err_together(column.codes[rows]) for column in repeating):
+        return None
+    found = find_structure(survey, table.y, None, "auto")
+    if found.entities is None or not err_together(found.entities[rows]):
+        return None
+    return found.structure.entity, found.entities[rows]
 
 
 def _balance(
@@ -320,8 +362,8 @@ def _balance(
     notes: list[str],
 ) -> list[Balance]:
     """The balance under the weights that the estimate gives the rows, with a note if it is poor."""
-    t, units = table.treatment.values[rows], rows if entities is None else entities
-    units = np.unique(units, return_inverse=True)[1]
+    t = table.treatment.values[rows]
+    units = np.arange(len(t)) if entities is None else np.unique(entities, return_inverse=True)[1]
     adjusted, noise = t - expected, 1 / math.sqrt(units.max() + 1)
     if table.treatment.arms:
         adjusted = np.abs(t - expected.clip(0, 1))  # the chance of the other arm

@@ -75,14 +75,15 @@ def average_effect(
     predictions : mapping, optional
         Predictions that were cross-fitted elsewhere, with a column for each split. The keys are
         "treatment", and "control" and "treated" for the outcome under each arm or, in the
-        partially linear model, "outcome". Any that is left out is fitted here.
+        partially linear model, "outcome". Any that is left out is fitted here, and a known
+        `propensity` takes the place of "treatment".
     trim : float, optional
         Leave out rows whose chance of either arm is below this. By default that is a fiftieth of
         the arm's share of the rows, for estimated chances. A warning counts them.
     folds, repeats : int
         The folds of one split, and how many splits are drawn.
     effort : {"fast", "balanced", "best"}
-        For the built-in models.
+        How long the built-in models' trees may learn.
     n_jobs : int, optional
         How many folds train at once.
     progress : function of (done, total, what), optional
@@ -106,7 +107,7 @@ def average_effect(
         trim=trim,
         folds=folds,
         repeats=repeats,
-        effort=read_effort(effort).name,
+        effort=read_effort(effort),
         seed=read_seed(random_state),
         workers=Workers(n_jobs, progress),
     )

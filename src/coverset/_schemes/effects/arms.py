@@ -73,7 +73,11 @@ class ArmModels(Saveable, tag="ArmModels"):
 
     def forecasts(self, X: ArrayLike) -> list[Forecast]:
         """The forecasts under control, and under treatment."""
-        return [self.forecast(X, arm) for arm in (0, 1)]
+        if (arm := self.borrower) is None:
+            return [model.forecast(X) for model in self.by_arm]
+        lent = self.by_arm[1 - arm].forecast(X)
+        own = self.by_arm[arm].forecast(with_column(X, np.asarray(lent.point)))
+        return [lent, own] if arm else [own, lent]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

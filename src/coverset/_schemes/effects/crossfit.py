@@ -1,124 +1,95 @@
 """Predict the outcome and the treatment of each row by models that never saw it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
 
 from coverset._core.arrays import Bools, Floats
+from coverset._core.frames import is_pandas
 from coverset._core.holdout import Holdout
 from coverset._core.types import ArrayLike
+from coverset._models.effects.nuisances import NuisanceLearner, calibrated
 from coverset._models.means import MeanModel, is_marks
 from coverset._models.protocols import Trainable
+from coverset._models.threads import one_blas_thread
 from coverset._schemes.settings import Workers
 from coverset._tables.rows import take_rows
-from coverset._tables.treatment import with_column
 
-_PRIOR_UNITS = 10  # a correction is shrunk as if this many more rows, or entities, needed none
-
-
-class Nuisance(NamedTuple):
-    """A regression that an effect needs: of `target` by `learner`, under one `arm` or in all."""
-
-    learner: Trainable | None
-    target: Floats
-    arm: int | None = None
-
-    def among(self, t: Floats) -> Bools:
-        """The rows whose targets it describes."""
-        return np.ones(len(t), dtype=bool) if self.arm is None else np.asarray(t == self.arm)
+_ARMS = {"control": 0, "treated": 1}
+_NAMELESS = ("sklearn.linear_model.", "sklearn.preprocessing._data", "sklearn.preprocessing._poly")
+"""The modules of learners that are quick, and that make nothing of a column's name or type."""
 
 
 def cross_fit(
     X: ArrayLike | None,
+    y: Floats,
     t: Floats,
-    nuisances: Mapping[str, Nuisance],
-    holdout: Holdout,
+    learners: Mapping[str, Trainable | None],
+    given: Mapping[str, Floats],
+    builtin: NuisanceLearner,
+    splits: Sequence[Holdout],
     folds: int,
-    repeats: int,
-    effort: str,
     workers: Workers,
 ) -> dict[str, Floats]:
-    """The out-of-fold predictions of each nuisance for every row, with a column for each split."""
-    found = {name: np.empty((holdout.n, repeats)) for name in nuisances}
-    if not nuisances:
-        return found
-    seeds = np.random.default_rng(holdout.seed).integers(2**31, size=repeats).tolist()
-    splits = [replace(holdout, seed=seed) for seed in seeds]
+    """Each learner's out-of-fold predictions, or those `given`, with a column for each split."""
+    shape = len(y), len(splits)
+    lacking = {name: learner for name, learner in learners.items() if name not in given}
+    found = {name: np.broadcast_to(values, shape) for name, values in given.items()}
+    if not lacking:
+        return {name: found[name] for name in learners}
+    found |= {name: np.zeros(shape) for name in (*lacking, "rise")}
     jobs = [
         (k, fold_of_row == fold)
         for k, fold_of_row in enumerate(split.fold_of_row(folds) for split in splits)
-        for fold in np.unique(fold_of_row)
+        for fold in range(fold_of_row.max() + 1)
     ]
-    work = partial(_predict_fold, X, t, nuisances, effort)
+    work = partial(_predict_fold, _as_read_by(lacking.values(), X), y, t, lacking, builtin)
     done = workers.map(work, ((splits[k], held) for k, held in jobs), len(jobs), "folds")
     for (k, is_held), predicted in zip(jobs, done, strict=True):
         for name, values in predicted.items():
             found[name][is_held, k] = values
-    builtin = {name: one for name, one in nuisances.items() if one.learner is None}
-    size = 1 if holdout.entities is None else holdout.n / len(np.unique(holdout.entities))
-    for k in range(repeats if builtin and X is not None else 0):
-        signals = np.column_stack([_linked(found[n][:, k], one) for n, one in nuisances.items()])
-        for name, nuisance in builtin.items():
-            found[name][:, k] = _unshrunk(found[name][:, k], nuisance, t, signals, size)
-    return found
+    if X is not None and "treatment" in lacking and lacking["treatment"] is None and is_marks(t):
+        chances = [calibrated(one, t, splits[0].entities) for one in found["treatment"].T]
+        found["treatment"] = np.column_stack(chances)
+    if "outcome" in lacking:  # so that an error in the expected dose does not dilute the effect
+        found["outcome"] += found["rise"] * found["treatment"]
+    return {name: found[name] for name in learners}
+
+
+def _as_read_by(learners: Iterable[object], X: ArrayLike | None) -> ArrayLike | None:
+    """A frame of numbers as an array, for learners that would each convert it in every fold."""
+    steps = (step for one in learners for _, step in getattr(one, "steps", [("", one)]))
+    if not (is_pandas(X) and all(type(step).__module__.startswith(_NAMELESS) for step in steps)):
+        return X
+    is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in X.dtypes)
+    return np.asarray(X, np.result_type(np.float32, *X.dtypes)) if is_plain else X
 
 
 def _predict_fold(
     X: ArrayLike | None,
+    y: Floats,
     t: Floats,
-    nuisances: Mapping[str, Nuisance],
-    effort: str,
+    learners: Mapping[str, Trainable | None],
+    builtin: NuisanceLearner,
     job: tuple[Holdout, Bools],
-) -> dict[str, Floats | float]:
-    """The built-in model learns both arms at once, so that each gains from the other's rows."""
-    holdout, is_held = job
+) -> Mapping[str, Floats | float]:
+    """The built-in "outcome" is that at a dose of 0, and comes with its "rise" for each unit."""
+    (holdout, is_held), predicted = job, dict[str, Floats]()
+    rows = {name: np.flatnonzero(~is_held & (t == _ARMS.get(name, t))) for name in learners}
+    targets = {name: (t if name == "treatment" else y)[own] for name, own in rows.items()}
     if X is None:
-        return {
-            n: float(one.target[~is_held & one.among(t)].mean()) for n, one in nuisances.items()
-        }
-    held, predicted, of_both = take_rows(X, np.flatnonzero(is_held)), {}, None
-    for name, nuisance in nuisances.items():
-        learner, target, arm = nuisance
-        if learner is None and arm is not None:
-            rows = np.flatnonzero(~is_held)
-            table = with_column(take_rows(X, rows), t[rows]), target[rows], holdout.take(rows)
-            of_both = of_both or MeanModel.train(None, *table, effort)
-            predicted[name] = of_both.predict(with_column(held, arm))
-        else:
-            rows = np.flatnonzero(~is_held & nuisance.among(t))
-            table = take_rows(X, rows), target[rows], holdout.take(rows)
-            predicted[name] = MeanModel.train(learner, *table, effort).predict(held)
-    return dict(predicted)
-
-
-def _linked(predicted: Floats, nuisance: Nuisance) -> Floats:
-    """Predictions on the scale where they are corrected: chances as log odds."""
-    return logit(predicted.clip(1e-9, 1 - 1e-9)) if is_marks(nuisance.target) else predicted
-
-
-def _unshrunk(
-    predicted: Floats, nuisance: Nuisance, t: Floats, signals: Floats, size: float
-) -> Floats:
-    """The predictions, plus a ridge regression of their errors on those of all the nuisances.
-
-    The bias of an effect is the product of two models' errors. Both are shrunk, and the built-in
-    regressor also discounts outliers, so the errors go together. A few numbers fitted to all the
-    rows undo that, and are too few to overfit, so long as an entity's `size` rows count as one.
-    """
-    rows, is_chance = nuisance.among(t), is_marks(nuisance.target)
-    spread = np.where(np.ptp(signals, axis=0) > 0, signals.std(axis=0), np.inf)
-    design = np.column_stack([np.ones(len(t)), (signals - signals.mean(axis=0)) / spread])
-    start, slopes = _linked(predicted, nuisance), np.zeros(design.shape[1])
-    known, target = design[rows], nuisance.target[rows]
-    penalty = _PRIOR_UNITS * size * (nuisance.target.var() if is_chance else 1.0)
-    for _ in range(8 if is_chance else 1):  # Newton's steps
-        mean = start[rows] + known @ slopes
-        mean, weights = (expit(mean), expit(mean) * expit(-mean)) if is_chance else (mean, 1.0)
-        curvature = (known.T * weights) @ known + penalty * np.eye(len(slopes))
-        step = np.linalg.solve(curvature, known.T @ (target - mean) - penalty * slopes)
-        slopes += step / max(np.abs(step).max() * is_chance, 1)
-    return np.asarray(expit(start + design @ slopes) if is_chance else start + design @ slopes)
+        return {name: float(target.mean()) for name, target in targets.items()}
+    held, training = take_rows(X, np.flatnonzero(is_held)), np.flatnonzero(~is_held)
+    if names := [name for name, learner in learners.items() if learner is None]:
+        table = take_rows(X, training), y[training], t[training], holdout.take(training)
+        with one_blas_thread():
+            expected, control, rise = builtin.predict(*table, held)
+        every = {"treatment": expected, "control": control, "treated": control + rise}
+        predicted = {name: every.get(name, control) for name in names}
+        predicted |= {"rise": rise} if "outcome" in names else {}
+    for name, learner in learners.items():
+        if learner is not None:
+            own = take_rows(X, rows[name]), targets[name], holdout.take(rows[name])
+            predicted[name] = MeanModel.train(learner, *own, builtin.effort.name).predict(held)
+    return predicted

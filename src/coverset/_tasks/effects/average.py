@@ -27,6 +27,11 @@ class Moments(NamedTuple):
     representer: Floats
     squares: Floats
 
+    def solved(self) -> tuple[float, Floats]:
+        """Theta, and each row's influence on it."""
+        estimate = float(self.numerator.sum() / self.weight.sum())
+        return estimate, (self.numerator - estimate * self.weight) / self.weight.mean()
+
 
 def interactive(
     y: Floats, t: Floats, control: Floats, treated: Floats, propensity: Floats, on_treated: bool
@@ -59,27 +64,27 @@ class SplitEffect(NamedTuple):
     """What one split into folds gives.
 
     `bias` is sqrt(E[residual^2] E[representer^2]): the most that a confounder of strength 1 could
-    shift the estimate. `covariance` is that of the estimate and the `bias`.
+    shift the estimate. `covariance` is that of the estimate and the `bias`. All are in a `unit`.
     """
 
     estimate: float
     bias: float
     covariance: Floats
+    unit: float
 
     @classmethod
-    def of(cls, moments: Moments, entities: Ints | None) -> Self:
+    def of(cls, moments: Moments, entities: Ints | None, unit: float) -> Self:
         """Solve the moments. The influence of an entity is the sum of its rows'."""
-        estimate = moments.numerator.sum() / moments.weight.sum()
-        influence = (moments.numerator - estimate * moments.weight) / moments.weight.mean()
+        estimate, influence = moments.solved()
         errors, squares = moments.residual**2, moments.squares
         bias, product = math.sqrt(errors.mean() * squares.mean()), errors.mean() * squares.mean()
         on_bias = errors * squares.mean() + squares * errors.mean() - 2 * product
         both = np.array([influence, on_bias / (2 * bias or 1.0)]) / len(influence)
         if entities is None:
-            return cls(float(estimate), bias, both @ both.T)
+            return cls(estimate, bias, both @ both.T, unit)
         both = np.array([np.bincount(entities, one) for one in both])
         count = np.count_nonzero(np.bincount(entities))
-        return cls(float(estimate), bias, both @ both.T * count / (count - 1))
+        return cls(estimate, bias, both @ both.T * count / (count - 1), unit)
 
     def shifted(self, strength: float) -> tuple[float, float]:
         """The estimate plus `strength` times the `bias`, and the variance of that."""
@@ -90,8 +95,8 @@ class SplitEffect(NamedTuple):
 def pooled(splits: Sequence[SplitEffect], strength: float = 0.0) -> tuple[float, float]:
     """The median estimate m, and its standard error: sqrt(median(variance + (estimate - m)^2))."""
     estimates, variances = np.transpose([split.shifted(strength) for split in splits])
-    middle = float(np.median(estimates))
-    return middle, math.sqrt(np.median(variances + (estimates - middle) ** 2))
+    middle, unit = float(np.median(estimates)), splits[0].unit
+    return unit * middle, unit * math.sqrt(np.median(variances + (estimates - middle) ** 2))
 
 
 def critical_value(alpha: float, freedom: float = math.inf, intervals: int = 1) -> float:
@@ -119,7 +124,7 @@ def robustness_value(splits: Sequence[SplitEffect], errors: float) -> float:
 
     def margin(share: float) -> float:
         estimate, error = pooled(splits, -away * confounder_strength(share, share))
-        return away * estimate - errors * error
+        return (away * estimate - errors * error) / splits[0].unit
 
     nearly_all = 1 - 1e-9
     if margin(0.0) <= 0:

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints
+from coverset._core.arrays import Bools, Floats, Ints, distinct
 from coverset._core.ranks import Level, read_level
 from coverset._guarantees.guarantee import Guarantee
 from coverset._results.intervals import Intervals
@@ -169,7 +169,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
     ) -> Intervals:
         """Each row's outcome under its entry of `arms`. The guarantee counts the smaller arm."""
         lower, upper, point = np.empty((3, len(arms)))
-        for arm in np.unique(arms).tolist():
+        for arm in distinct(arms).tolist():
             rows = np.flatnonzero(arms == arm)
             own = forecasts[arm].take(rows)
             thresholds, _ = questions[arm].solved(alpha, None if weights is None else weights[rows])

@@ -1,0 +1,1 @@
+"""The built-in models of an average effect, which are made for little bias."""

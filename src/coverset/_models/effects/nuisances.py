@@ -1,0 +1,152 @@
+"""Models of the treatment and of the outcome, learnt together so that their errors are unrelated.
+
+The bias of an effect is the mean product of the two errors. Models that predict best shrink or
+miss the same weak signals, so theirs go together. Here, as in double selection (Belloni,
+Chernozhukov and Hansen 2014), the outcome is fitted on the treatment's terms as well as its own,
+and with little shrinkage. Its error is then mostly noise, which the standard error counts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from coverset._core.arrays import Floats, Ints, blocks, distinct
+from coverset._core.holdout import Holdout
+from coverset._core.types import ArrayLike
+from coverset._models.boosting import BoostedTrees
+from coverset._models.effects.marks import MarkingEncoder
+from coverset._models.effects.relevance import Relevance, newton_step
+from coverset._models.effects.terms import Curve, Terms
+from coverset._models.effort import Effort
+from coverset._models.means import is_marks
+from coverset._models.scaling import Reals
+
+_LOOSER = 10.0  # the outcome's prior variances, over those that would predict best
+_OF_CALIBRATION = np.array([1.0, 5, 30, 60])  # prior precisions: of a shift, a tilt and two bends
+_SEARCHED_ROWS, _BLOCK_ROWS, _FEWEST_FOR_TREES = 10_000, 2**13, 200
+
+
+class Nuisances(NamedTuple):
+    """Some rows' mean treatment, their mean outcome at a treatment of 0, and its rise up to 1."""
+
+    treatment: Floats
+    control: Floats
+    rise: Floats
+
+
+@dataclass(frozen=True)
+class NuisanceLearner:
+    """Two regressions on shared terms, each followed by boosted trees.
+
+    Where `is_linear`, the outcome rises alike in all rows. An effect that `is_randomized` has no
+    bias to fear, so its outcome is shrunk as much as predicts best.
+    """
+
+    effort: Effort
+    is_linear: bool
+    is_randomized: bool
+
+    def predict(
+        self, X: ArrayLike, y: Floats, t: Floats, holdout: Holdout, new: ArrayLike
+    ) -> Nuisances:
+        """Train on the rows of `X`, and predict the `new` ones."""
+        (outcome, y_mean, y_unit), (dose, t_mean, t_unit) = _standard(y), _standard(t)
+        encoder, features = MarkingEncoder.learn(X, np.column_stack([dose, outcome]), holdout)
+        rows = holdout.sample(_SEARCHED_ROWS)
+        terms = Terms.learn(features[rows], dose[rows], outcome[rows])
+        rows, is_chance = holdout.sample(), is_marks(t)
+        table = terms.at(features[rows]), outcome[rows], dose[rows], t[rows] if is_chance else None
+        slopes = self._slopes(terms, *table, holdout.take(rows).entities)
+
+        def smooth(features: Reals) -> Floats:
+            parts = blocks(len(features), _BLOCK_ROWS)
+            return np.vstack([terms.at(features[part]) @ slopes for part in parts]).T
+
+        expected, base, rise = smooth(features)
+        left, weights = newton_step(expected, t) if is_chance else (dose - expected, None)
+        more_treatment = self._boosted(features, left, weights, holdout)
+        left = outcome - base - rise * dose
+        more_outcome = self._boosted(self._with_arm(features, t), left, None, holdout)
+        expected, base, rise = smooth(features := encoder.encode(new))
+        expected += more_treatment(features)
+        control, treated = (more_outcome(self._with_arm(features, arm)) for arm in (0, 1))
+        return Nuisances(
+            expit(expected) if is_chance else t_mean + t_unit * expected,
+            y_mean + y_unit * (base + control - rise * t_mean / t_unit),
+            y_unit * (rise / t_unit + (treated - control)),
+        )
+
+    def _slopes(
+        self,
+        terms: Terms,
+        design: Floats,
+        outcome: Floats,
+        dose: Floats,
+        arms: Floats | None,
+        entities: Ints | None,
+    ) -> Floats:
+        """Each term's part in the dose or log odds, in the outcome, and in its rise with dose."""
+        prior = terms.prior()
+        raised = prior.clustered(design, dose, entities)
+        target, variance = (dose, 1.0) if arms is None else (arms, arms.var())
+        of_treatment = Relevance.learn(design, target, raised, is_chance=arms is not None)
+        own, found = terms.main()[: 1 if self.is_linear else None], np.zeros((design.shape[1], 3))
+        design = np.hstack([design, design[:, own] * dose[:, None]])
+        raised = prior.extended(own).clustered(design, outcome, entities)
+        of_outcome = Relevance.learn(design, outcome, raised, is_chance=False)
+        borrowed = np.pad(of_treatment.variances * variance, (0, len(own)))
+        slopes = of_outcome.slopes
+        if not self.is_randomized:
+            slopes = of_outcome.under(_LOOSER * (of_outcome.variances + borrowed))
+        found[:, 0], found[:, 1], found[own, 2] = (
+            of_treatment.slopes,
+            *np.split(slopes, [len(found)]),
+        )
+        return found
+
+    def _with_arm(self, features: Reals, arm: Floats | int) -> Reals:
+        arms = np.broadcast_to(arm, len(features))
+        return features if self.is_linear else np.column_stack([features, arms.astype(np.float32)])
+
+    def _boosted(
+        self, features: Reals, errors: Floats, weights: Floats | None, holdout: Holdout
+    ) -> Callable[[Reals], Floats]:
+        """Trees that learn what the terms leave, for as long as that helps on a held-out part."""
+        if holdout.n < _FEWEST_FOR_TREES:
+            return lambda new: np.zeros(len(new))
+        rounds = int(self.effort.boosting_rounds * np.clip(holdout.n / 2_000, 1, 25) ** 0.5)
+        settings = {
+            "learning_rate": 1.2 / self.effort.boosting_rounds**0.5,
+            "num_leaves": int(np.clip(holdout.n**0.5 / 4, 4, 63)),
+            "max_bin": 63,
+            "lambda_l2": 1,
+            "seed": holdout.seed % 2**31,
+        }
+        trees, *_ = BoostedTrees.fit(
+            features, errors, weights, holdout.folds(5)[:1], rounds, settings
+        )
+        return lambda new: trees.predict(new)[:, 0]
+
+
+def calibrated(chances: Floats, arms: Floats, entities: Ints | None) -> Floats:
+    """Out-of-fold chances, with a curve added to their log odds that makes them come true.
+
+    Weights magnify the errors of the most extreme chances, which this takes back. Four numbers
+    fitted to all the rows are too few to overfit, so long as an entity counts as one row.
+    """
+    odds, slopes = logit(chances.clip(1e-6, 1 - 1e-6)), np.zeros(4)
+    design = np.column_stack([np.ones(len(odds)), Curve.learn(odds).at(odds)[:, :3]])
+    penalty = _OF_CALIBRATION * (1 if entities is None else len(arms) / len(distinct(entities)))
+    for _ in range(8):
+        steps, weights = newton_step(odds + design @ slopes, arms)
+        curvature = (design.T * weights) @ design + np.diag(penalty)
+        slopes += np.linalg.solve(curvature, (weights * steps) @ design - penalty * slopes)
+    return np.asarray(expit(odds + design @ slopes))
+
+
+def _standard(values: Floats) -> tuple[Floats, float, float]:
+    centre, unit = float(values.mean()), float(values.std()) or 1.0
+    return (values - centre) / unit, centre, unit
