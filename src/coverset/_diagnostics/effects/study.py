@@ -49,13 +49,13 @@ from coverset._tables.treatment import (
     require_plausible,
 )
 from coverset._tasks.effects import average
-from coverset._tasks.effects.average import Moments, SplitEffect, critical_value, pooled
+from coverset._tasks.effects.average import Moments, SplitEffect, critical_value
 from coverset._tasks.effects.clauses import propensity_clause
 
 _MOST_GROUPS, _MOST_CELLS = 1_000, 10**9
 _UNBALANCED = 0.1
 _THIN_OVERLAP = 0.05
-_MUCH_ADJUSTED = 3  # standard errors
+_MUCH_ADJUSTED, _MUCH_FOR_BUILTIN = 3, 20  # standard errors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +124,16 @@ class Study:
         is_linear = self._is_linear(table.treatment, propensity)
         fitted = self._predictions(X, table, is_linear, propensity, predictions)
         searched = survey if is_searched else None
-        return self._solved(table, fitted, is_linear, propensity is not None, searched)
+        effect = self._solved(table, fitted, is_linear, propensity is not None, searched)
+        is_builtin = self.outcome_model is None and not predictions
+        much = (_MUCH_FOR_BUILTIN if is_builtin else _MUCH_ADJUSTED) * effect.standard_error
+        if propensity is None and 0 < much < (moved := abs(effect.estimate - effect.unadjusted)):
+            effect.notes.append(
+                f"Adjusting moved the estimate by {moved / effect.standard_error:,.0f} standard "
+                "errors. The interval does not allow for any of that confounding which the models "
+                "missed, so it may cover less often than it says."
+            )
+        return effect
 
     def _is_linear(self, treatment: Treatment, propensity: object) -> bool:
         is_linear = self.model == "partially-linear" or treatment.arms is None
@@ -206,16 +215,6 @@ class Study:
             groups = by_group(keys, y, kept, moments, entities, alpha, unit, notes)
         expected = fitted["treatment"].mean(axis=1)
         balance = _balance(table, rows, expected[rows], is_linear, on_treated, entities, notes)
-        (estimate, error), unadjusted = (
-            pooled(splits),
-            _slope(table.treatment.values, table.y) * unit,
-        )
-        if not is_known and 0 < _MUCH_ADJUSTED * error < abs(estimate - unadjusted):
-            notes.append(
-                f"Adjusting moved the estimate by {abs(estimate - unadjusted) / error:,.0f} "
-                "standard errors. The interval does not allow for any of that confounding which "
-                "the models missed, so it may cover less often than it says."
-            )
         subject = "the average effect" + " on the treated" * on_treated
         subject += f" among rows with {overlap}" * (len(rows) < len(table.y))
         clauses = [propensity_clause(is_known), *["partially-linear"] * is_linear, "average-effect"]
@@ -226,7 +225,7 @@ class Study:
             model="partially-linear" if is_linear else "interactive",
             on=self.on,
             arms=table.treatment.arms,
-            unadjusted=unadjusted,
+            unadjusted=_slope(table.treatment.values, table.y) * unit,
             groups=groups,
             balance=balance,
             notes=notes,
