@@ -98,7 +98,7 @@ def count_below(ordered: Floats, values: Floats, side: Literal["left", "right"] 
 
 def all_true(flags: Array) -> bool:
     """`all`, without the microsecond that NumPy takes to set up a reduction."""
-    if type(flags) is np.ndarray:
+    if type(flags) is np.ndarray and flags.size < 2**16:
         return 0 not in flags.tobytes()
     return bool(namespace(flags).all(flags))
 
