@@ -207,6 +207,25 @@ def test_fresh_rows_are_not_taken_for_the_training_rows(draw):
         sketch.refuse_leak(*draw(rng), "")
 
 
+@pytest.mark.parametrize(("levels", "copies"), [(4, 1), (10, 1), (10, 2)])
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_rerun_of_a_two_class_design_is_fresh_and_the_table_itself_is_not(levels, copies, slope):
+    rng, X = np.random.default_rng(0), np.indices((copies, *[levels] * 3)).reshape(4, -1).T[:, 1:]
+    for _ in range(6_000 // len(X)):
+        y, fresh = slope * (X[:, 0] - X[:, 0].mean()) > rng.logistic(size=(2, len(X)))
+        sketch = TrainingRows.of(X, y, rng.permutation(len(y))[: len(y) * 4 // 5])
+        sketch.refuse_leak(X, fresh, "")
+        with pytest.raises(ValueError, match="trained on"):
+            sketch.refuse_leak(X, y, "")
+
+
+def test_a_slice_of_coarse_rows_that_are_no_design_is_still_refused():
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(30, size=(1_000, 3)), rng.integers(2, size=1_000)
+    with pytest.raises(ValueError, match="trained on"):
+        TrainingRows.of(X, y, np.arange(1_000)).refuse_leak(X[5:40], y[5:40], "")
+
+
 def test_an_update_takes_new_batches_whose_counts_agree_with_an_earlier_one():
     rng = np.random.default_rng(0)
     X, y = rng.integers(2, size=(2_600, 1)), rng.integers(2, size=2_600)

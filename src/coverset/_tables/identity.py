@@ -54,18 +54,19 @@ class RowHasher(Saveable, tag="RowHasher"):
         for table in tables:
             if is_sparse(table):  # a zero hashes to zero, so sparse and dense rows agree
                 cells = table.tocoo()
-                np.add.at(total, cells.row, placed(self._bits(cells.data), first + cells.col))
+                np.add.at(total, cells.row, placed(self.bits(cells.data), first + cells.col))
                 first += table.shape[1]
                 continue
-            for column in _columns(table):
-                total += placed(self._bits(column), first)
+            for column in columns_of(table):
+                total += placed(self.bits(column), first)
                 first += 1
         return total
 
-    def _bits(self, values: object) -> Hashes:
+    def bits(self, values: object) -> Hashes:
+        """A hash of each cell of one column."""
         if is_text(values) and not is_pandas(values):  # only the distinct texts become objects
             labels, codes = factorize("X", values)
-            return self._bits(labels)[codes]
+            return self.bits(labels)[codes]
         cells = cells_of(values)
         if cells.dtype.kind in "biufM":
             return self._number_bits(as_days(cells) if cells.dtype.kind == "M" else cells)
@@ -102,7 +103,8 @@ class RowHasher(Saveable, tag="RowHasher"):
         return np.asarray(numbers.view(f"i{size}"), dtype=np.int64)
 
 
-def _columns(table: object) -> Iterator[object]:
+def columns_of(table: object) -> Iterator[object]:
+    """Each column, in its own library's type."""
     try:
         columns = Columns(table)
     except ValueError:  # not a table: only the user's own model knows how to read it

@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 
 from coverset._core.arrays import Bools, Ints, distinct
 from coverset._core.draws import mix, uniform
+from coverset._core.frames import is_sparse
 from coverset._storage.saveable import Saveable
-from coverset._tables.identity import RowHasher
+from coverset._tables.identity import RowHasher, columns_of
 from coverset._tables.keys import Hashes
 
 _FALSE_REFUSAL = 1e-6
 _MARKED = 0.6  # the share of training rows that leave a mark
 _BITS_A_ROW = 2  # so about a quarter of the bits are set
 _FEWEST_KINDS = 50
+_FEWEST_PAIRS = 3  # of equal rows that chance would make
 _LEAST_VARIETY = 19  # distinct truths, plus changes from one to the next: ten unlike truths have it
 
 
@@ -60,15 +62,25 @@ class TrainingRows(Saveable, tag="TrainingRows"):
         rate = special.betaincinv(repeats / 2 + 1, unique / 2, 0.999) if unique else 1.0
         # Where most rows repeat, a few unseen kinds decide the rate, so leave a margin.
         rate = min(1.0, rate + 0.05 * repeats / len(training))
-        # Where many repeat, a fresh run could too. So could one of copies, in a sorted table.
-        end = len(given) // cls.run_length * cls.run_length * (10 * repeats < unique)
+        rate = max(rate, rerun := _chance_in_rerun(X, truths, hasher))
+        # Where many repeat, a fresh run could too. So could one of copies, in a sorted table, and
+        # any stretch of a design whose truths are nearly certain.
+        length = (
+            len(given) if rerun**cls.run_length * len(given) > _FALSE_REFUSAL else cls.run_length
+        )
+        end = (
+            len(given)
+            // length
+            * length
+            * (10 * repeats < unique and rerun**length < _FALSE_REFUSAL)
+        )
         is_lone = np.zeros(len(given), bool)
         is_lone[training] = ~np.isin(given[training], hashes[counts > 1]) if repeats else True
-        is_telling = is_lone[:end].reshape(-1, cls.run_length)
-        runs = mix(given[:end]).reshape(-1, cls.run_length).sum(axis=1)
+        is_telling = is_lone[:end].reshape(-1, length)
+        runs = mix(given[:end]).reshape(-1, length).sum(axis=1)
         totals = batch_hash(given[training], truths[training]) + batch_hash(given, truths)
         runs = distinct(runs[is_telling.mean(axis=1) >= 0.5])
-        return cls(marks_of(hashes), float(rate), totals, hasher, runs)
+        return cls(marks_of(hashes), float(rate), totals, hasher, runs, length)
 
     def passes(self, hashes: Hashes) -> Bools:
         """Whether each row finds its bit of the filter set."""
@@ -93,6 +105,28 @@ class TrainingRows(Saveable, tag="TrainingRows"):
                 f"Among these {len(given):,} rows are rows that `fit` trained on. A model errs "
                 f"less on those, so this leak would overstate its coverage. {remedy}"
             )
+
+
+def _chance_in_rerun(X: object, truths: Hashes, hasher: RowHasher) -> float:
+    """If `X` is a designed experiment, about the most that a row of a rerun repeats one; else 0.
+
+    In a design every combination of features occurs equally often, though its columns are coarse
+    enough that chance would make some commoner. Its rows then understate how often a rerun's will
+    repeat them. Truths of one combination agree more often than any two, hence the root.
+    """
+    pairs = len(truths) * (len(truths) - 1) / 2
+    if is_sparse(X) or not (agreement := _share_of_equal_pairs(truths)):
+        return 0.0
+    for column in columns_of(X):
+        if (pairs := pairs * _share_of_equal_pairs(hasher.bits(column))) < _FEWEST_PAIRS:
+            return 0.0
+    counts = np.unique(hasher(X), return_counts=True)[1]
+    return 0.0 if np.ptp(counts) else float(1 - (1 - agreement**0.5) ** counts[0])
+
+
+def _share_of_equal_pairs(hashes: Hashes) -> float:
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts @ (counts - 1)) / max(len(hashes) * (len(hashes) - 1), 1)
 
 
 def batch_hash(rows: Hashes, truths: Hashes) -> list[int]:
