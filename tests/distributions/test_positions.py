@@ -57,6 +57,33 @@ def test_a_score_without_bands_knows_the_zeros_too():
     assert found.quantile(0.01).min() == 0
 
 
+@pytest.mark.parametrize("door", ["arrays", "estimator"])
+def test_chances_of_counts_are_right_although_their_spread_grows_with_their_mean(door):
+    rng = np.random.default_rng(0)
+    mean = np.exp(1.5 + 0.8 * rng.normal(size=25_999))
+    y, known, new = rng.poisson(mean * rng.gamma(2, 0.5, len(mean))), slice(5999), slice(5999, None)
+    if door == "arrays":
+        calibration = cs.calibrate_distribution(y[known], mean[known], clip=(0, None), whole=True)
+        found = calibration.predict(mean[new])
+    else:
+        model = cs.ConformalRegressor(lambda X: X[:, 0], nonconformity="absolute")
+        found = model.calibrate(mean[known, None], y[known]).predict_distribution(mean[new, None])
+    assert found.guarantee.n == 2999
+    for value in (0, 1, 2, 4, 8, 16):
+        assert found.cdf(value).mean() == pytest.approx((y[new] <= value).mean(), abs=0.02)
+    assert (y[new] > found.quantile(0.9)).mean() < 0.11
+    assert (y[new] < found.quantile(0.1)).mean() < 0.11
+
+
+def test_the_crps_of_amounts_with_many_zeros_is_the_integral_of_its_definition():
+    X, y = table("amounts", 2005, 0)
+    pred = 30 * np.exp(X[:, 0] / 2)
+    found = cs.calibrate_distribution(y[5:], pred[5:], clip=(0, None)).predict(pred[:5])
+    grid = np.arange(0.5, 1500)
+    squares = [(found.cdf(value) - (y[:5] <= value)) ** 2 for value in grid]
+    np.testing.assert_allclose(found.crps(y[:5]), np.sum(squares, axis=0), rtol=0.03, atol=0.3)
+
+
 @pytest.mark.parametrize("score", ["auto", "normalized", "absolute"])
 def test_quantiles_are_the_equal_tailed_bounds(score):
     model, X = fitted("smooth", side="equal-tailed", nonconformity=score), table("smooth", 99, 1)[0]

@@ -128,11 +128,12 @@ class Distributions(Result):
         """The continuous ranked probability score of each row, in units of `y`. Lower is better.
 
         It scores the calibration residuals alone, as the new row's own share has no place on the
-        line. It is infinite for a row that no calibration row speaks for. With bands or whole
-        numbers, it is twice the mean pinball loss of their quantiles at 200 levels.
+        line. It is infinite for a row that no calibration row speaks for. With bands, or values
+        that pile up, it is twice the mean pinball loss of their quantiles at 200 levels.
         """
         y = self._read("y", y, infinite=False)
-        if self._forecast.lower is not None or self._positions.support.whole:
+        is_bent = self._forecast.lower is not None or self._positions.cuts is not None
+        if is_bent or self._positions.support.whole:
             return self._crps_on_grid(y)
         low, high = self._positions.ends
         inside = y.clip(low, high)

@@ -55,18 +55,24 @@ class Positions(Saveable, tag="Positions"):
     lone_tail: int = 0
 
     @classmethod
-    def learn(cls, support: NestedBands, y: Floats, forecast: Forecast) -> Self:
-        """Where values pile up, learn `cuts` and a `law` from the training rows, out of fold.
+    def learn(
+        cls,
+        support: NestedBands,
+        y: Floats,
+        forecast: Forecast,
+        clip: tuple[float, float] | None = None,
+    ) -> Self:
+        """Where values pile up, learn `cuts` and a `law` from rows that will not calibrate.
 
         Each cut moves until the rows' mean chance of lying below it is the share that does.
         """
-        self, (values, counts) = cls(support), np.unique(y, return_counts=True)
+        self, (values, counts) = cls(support, clip), np.unique(y, return_counts=True)
         is_atom = (counts >= _PILE * len(y)) & (support.whole | np.isin(values, self.ends))
         if len(y) < _FEWEST_ROWS or len(values) == 1 or not is_atom.any():
             return self
         shares, between = np.cumsum(counts)[:-1] / len(y), values[:-1] / 2 + values[1:] / 2
-        ends = [values[:-1] == support.floor, values[1:] == support.cap]
-        between = np.select(ends, [support.floor, support.cap], between)
+        floor, cap = self.ends
+        between = np.select([values[:-1] == floor, values[1:] == cap], [floor, cap], between)
         between = values[:-1] + 0.5 if support.whole else between
         levels = np.append(np.arange(1, _CUTS) / _CUTS, [0.0] * int(is_atom[0]) + [0.985, 0.995])
         chosen = np.unique(np.searchsorted(shares, levels).clip(max=len(shares) - 1))
@@ -76,7 +82,7 @@ class Positions(Saveable, tag="Positions"):
             step = np.exp2(np.frexp(np.minimum(gaps[:-1], gaps[1:]))[1] - 2.0)
             blurred = np.floor(between / step) * step
             blurred = np.floor(blurred) + 0.5 if support.whole else blurred
-            is_rare = (counts[chosen] < _FEWEST_KNOWN) & (between < support.cap)
+            is_rare = (counts[chosen] < _FEWEST_KNOWN) & (between < cap)
             between = np.where(is_rare, blurred.clip(values[0]), between)
             shares = np.where(is_rare, np.sort(y).searchsorted(between, "right") / len(y), shares)
         evenly = np.arange(_DRAWS) * len(y) // _DRAWS

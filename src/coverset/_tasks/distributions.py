@@ -26,6 +26,8 @@ from coverset._tasks.calibration import SplitCalibration
 from coverset._tasks.contract import Request
 from coverset._tasks.intervals import read_any_forecast, read_clip, without_optional_point
 
+_FEWEST_TO_HALVE = 399  # calibration rows: half of them still reach the quantile at 0.995
+
 define(
     distribution=Clause(
         "Vovk et al. 2020",
@@ -120,9 +122,17 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
         require_rows("y", len(y))
         groups = None if extras.groups is None else extras.groups.codes
         is_plain = not extras.names and decay is None and extras.stretch is None
-        positions, scores = replace(positions, clip=read_clip(clip, y)).placed(
-            y, forecast, extras.weights, groups, is_plain=is_plain
-        )
+        positions = replace(positions, clip=read_clip(clip, y))
+        is_piled = positions.support.whole or positions.has_ends
+        if is_plain and is_piled and positions.cuts is None and len(y) >= _FEWEST_TO_HALVE:
+            # One law of residuals fits counts badly, as their spread grows with their mean.
+            first, rest = np.arange(0, len(y), 2), np.arange(1, len(y), 2)
+            learnt = Positions.learn(
+                positions.support, y[first], forecast.take(first), positions.clip
+            )
+            if learnt.cuts is not None:
+                positions, y, forecast = learnt, y[rest], forecast.take(rest)
+        positions, scores = positions.placed(y, forecast, extras.weights, groups, is_plain=is_plain)
         return cls(
             rules=[choose_rule(tail, extras, decay) for tail in (-scores, scores)],
             options=options,
