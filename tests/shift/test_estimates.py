@@ -81,8 +81,8 @@ def test_sparse_tables():
 
 
 def test_a_column_that_tells_the_tables_apart_is_named():
-    rows = table(np.random.default_rng(5), 400).assign(order_id=range(400))
-    with pytest.warns(cs.CoverageWarning, match="'order_id'"):
+    rows = table(np.random.default_rng(5), 400).assign(odometer=np.arange(400) * 1.5)
+    with pytest.warns(cs.CoverageWarning, match="'odometer'"):
         cs.density_ratio(rows[:200], rows[200:])
 
 
@@ -224,3 +224,14 @@ def test_estimated_weights_stay_approximate_however_they_travel(tmp_path):
     assert (
         cs.calibrate_sets(labels, proba, class_weights=[1, 2, 3]).guarantee().kind != "approximate"
     )
+
+
+def test_row_numbers_later_dates_and_new_keys_do_not_hide_a_shift():
+    rng, rows = np.random.default_rng(0), np.arange(1200)
+    X = pd.DataFrame({"id": rows, "x": rng.normal(0.5 * (rows >= 600))})
+    expected = cs.density_ratio(X[["x"]][:600], X[["x"]][600:])(X)
+    np.testing.assert_array_equal(cs.density_ratio(X[:600], X[600:])(X), expected)
+    X["date"] = np.datetime64("2020-01-01") + rows.astype("m8[D]")
+    X["patient_id"] = [f"p{row // 4}" for row in rows]
+    with pytest.warns(cs.CoverageWarning, match="new entity in 'date', 'patient_id'"):
+        np.testing.assert_array_equal(cs.density_ratio(X[:600], X[600:])(X), expected)

@@ -45,10 +45,12 @@ class LogRatio(Saveable, tag="LogRatio"):
             raise ValueError("Each feature needs a slope, limits and edges.")
 
     @classmethod
-    def fit(cls, X: object, is_target: Bools, source: object, seed: int) -> Self:
+    def fit(
+        cls, X: object, is_target: Bools, source: object, seed: int, skipped: list[int]
+    ) -> Self:
         """Train on `X`, whose marked rows are the target's. No row of `source` is past an edge."""
         label = is_target[:, None].astype(np.float64)
-        encoder, features = TableEncoder.learn(X, label, seed, quiet=True)
+        encoder, features = TableEncoder.learn(X, label, seed, quiet=True, skipped=skipped)
         limits = np.nanquantile(features.astype(float), [_TAIL, 0.5, 1 - _TAIL], axis=0)
         tamed = _tamed(features, limits)
         slopes, intercept = _fit_tilt(tamed, is_target)

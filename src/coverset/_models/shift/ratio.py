@@ -6,7 +6,7 @@ import numpy as np
 
 from coverset._core.arrays import Bools, Floats, Ints
 from coverset._core.draws import read_seed, uniform
-from coverset._core.errors import InputError, warn
+from coverset._core.errors import InputError, listed, warn
 from coverset._core.types import ArrayLike
 from coverset._guarantees.guarantee import percent
 from coverset._models.shift.odds import LogRatio
@@ -16,6 +16,8 @@ from coverset._rules.weighted import Weighted
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import stack_rows
 from coverset._tables.rows import row_count, take_rows
+from coverset._tables.structure.found import find_structure
+from coverset._tables.structure.survey import Survey
 
 _FOLDS = 5
 _FEWEST_ROWS, _MOST_ROWS = 20, 50_000
@@ -59,14 +61,18 @@ def density_ratio(
     source, target = _sample("X_source", X_source, rng), _sample("X_target", X_target, rng)
     both = stack_rows(source, target, "X_target")
     is_target = np.arange(row_count(both)) >= row_count(source)
+    source, target = (take_rows(both, np.flatnonzero(rows)) for rows in (~is_target, is_target))
+    skipped, models = _bookkeeping(source, target), []
     # Encoded against noise, each category gets a number of its own and tells nothing of its table.
-    hasher, _ = TableEncoder.learn(both, rng.normal(size=(len(is_target), 1)), seed, quiet=True)
+    noise = rng.normal(size=(len(is_target), 1))
+    hasher, _ = TableEncoder.learn(both, noise, seed, quiet=True, skipped=skipped)
     draws = _row_draws(hasher, both, seed)
-    source, models = take_rows(both, np.flatnonzero(~is_target)), []
     for trains in _training_rows(draws, rng):
         if min(np.bincount(is_target[trains], minlength=2)) < 2:
             raise InputError("X_target", "and `X_source` need more distinct rows. Give more rows.")
-        models.append(LogRatio.fit(take_rows(both, trains), is_target[trains], source, seed))
+        models.append(
+            LogRatio.fit(take_rows(both, trains), is_target[trains], source, seed, skipped)
+        )
 
     log_ratio, is_beyond = _predict(models, both, draws)
     weights = np.exp(log_ratio[~is_target])
@@ -75,8 +81,8 @@ def density_ratio(
     if ratio.outside_share > 0.5:
         warn(
             f"{ratio.outside_share:.0%} of the target rows lie where the source has none, mainly "
-            f"along the column {models[0].main_column()!r}. No weights can make up for that. If "
-            "the column is an id or a date, leave it out; else label some rows like the target's."
+            f"along the column {models[0].main_column()!r}. No weights can make up for that. "
+            "Label some rows like the target's or, if the column is no feature, leave it out."
         )
     return ratio
 
@@ -121,6 +127,29 @@ def _sample(name: str, X: ArrayLike, rng: np.random.Generator) -> ArrayLike:
     if rows < _FEWEST_ROWS:
         raise InputError(name, f"has {rows} rows. Estimating a shift takes {_FEWEST_ROWS} or more.")
     return X if rows <= _MOST_ROWS else take_rows(X, np.sort(rng.permutation(rows)[:_MOST_ROWS]))
+
+
+def _bookkeeping(source: ArrayLike, target: ArrayLike) -> list[int]:
+    """The places of row numbers, and of a time or a key that is new in most of the target's rows.
+
+    They tell any two tables apart, and so would leave no source row to stand for a target row.
+    """
+    survey = Survey.of(source)
+    found = find_structure(survey, np.zeros(row_count(source)), "auto", "auto")
+    clock, key, places = found.structure._clock, found.structure._key, list[int]()
+    if clock and np.mean(clock.distances(target) > 0) > 0.5:
+        places += clock.places
+    if key and found.labels and key.is_new(key.hashes(target)).mean() > 0.5:
+        places += key.places
+    if len(places) + len(found.numberings) == len(survey.columns):
+        return []
+    if places:
+        names = listed([survey.columns[place].name for place in places])
+        warn(
+            f"Most target rows have a later time or a new entity in {names}, so the weights leave "
+            "that out. They allow for the other columns, and not for what it changes by itself."
+        )
+    return places + found.numberings
 
 
 def _row_draws(hasher: TableEncoder, X: ArrayLike, seed: int) -> Floats:
