@@ -279,3 +279,15 @@ def test_the_search_allows_for_the_unluckiest_of_many_groups():
         found = calibration.predict(np.zeros(9000), groups=group)
         raised += bool(cs.audit(found, rng.normal(size=9000), {"group": group}).findings)
     assert raised <= 1
+
+
+def test_columns_made_from_the_truth_are_not_searched():
+    rng = np.random.default_rng(0)
+    pred = np.sort(rng.normal(100, 10, 2000)).round(2)
+    y = pred + rng.normal(0, 3, 2000)
+    made = {"resid": pred - y, "squared": (y - pred) ** 2, "ape": 100 * abs(y - pred) / y}
+    X = pd.DataFrame(made).round(3).assign(log=np.log(y), is_covered=abs(y - pred) <= 5)
+    X = X.assign(close=y + rng.normal(size=2000), rank=np.arange(2000))
+    report = cs.audit((pred - 5, pred + 5), y, X, alpha=0.1, n_calibration=1000)
+    assert report.searched == ["midpoint", "close", "rank"]
+    assert sum("made from the truth" in note for note in report.notes) == 5

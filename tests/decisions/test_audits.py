@@ -80,7 +80,7 @@ def test_a_column_that_orders_rows_as_the_score_does_is_not_searched():
     flags = cs.calibrate_recall(y[:1000], chance[:1000]).predict(chance[1000:])
     X = {"other": (1 - chance).round(2), "logit": odds, "near": odds + noise, "flat": 0 * odds}
     report = cs.audit(flags, y[1000:], X={name: cells[1000:] for name, cells in X.items()})
-    assert report.searched == ["near", "flat"]
+    assert report.searched == ["flat", "near"]
 
 
 def test_only_flagged_rows_need_a_truth_for_precision():

@@ -487,6 +487,19 @@ def test_the_columns_that_a_model_drops(model, unused):
     assert unused_columns(model.fit(X, y), X) == unused
 
 
+def test_a_dropped_column_may_still_give_the_time_the_entity_or_a_group():
+    rows = np.arange(len(X))
+    table = X.assign(year=2000 + rows % 5, patient_id=rows // 4, side=X.c > X.c.median())
+    model = sk.make_pipeline(keeping("a b"), sk.Ridge())
+    made = cs.ConformalRegressor(model, nonconformity="absolute", group_by="side").fit(table, y)
+    new = table[:4].drop(columns=["c", "d"]).assign(side=[True, True, True, False])
+    found = made.predict_interval(
+        new.assign(year=[2001, 2005, 2001, 2001], patient_id=[0, 0, -1, 0])
+    )
+    assert found.answered_as.tolist() == ["like", "later", "new entity", "like"]
+    assert found.width[0] != pytest.approx(found.width[3])
+
+
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
 def test_a_dropped_column_is_not_stored_and_shapes_no_width(effort, tmp_path):
     model = sk.make_pipeline(keeping("a b"), sk.Ridge())

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, to_numpy
+from coverset._core.arrays import Floats, Ints
 from coverset._core.checks import as_gapped
-from coverset._core.draws import fixed_generator, read_seed
+from coverset._core.draws import read_seed
 from coverset._core.errors import InputError, listed
 from coverset._core.holdout import Holdout
 from coverset._core.labels import factorize
@@ -30,6 +30,7 @@ from coverset._diagnostics.audit.forecasts import (
     is_long_table,
     read_long_table,
 )
+from coverset._diagnostics.audit.giveaways import Giveaways
 from coverset._diagnostics.audit.levels import choose
 from coverset._diagnostics.audit.outcomes import OF_SELECTED, Outcomes, read_outcomes
 from coverset._diagnostics.audit.records import Audit
@@ -49,7 +50,7 @@ Named: TypeAlias = dict[Label, object]
 """Columns by name."""
 
 ASSUMED_ROWS = 200  # few, so that a small calibration set raises no false finding
-_MOST_GROUPS, _COMPARED_PAIRS = 20_000, 5_000
+_MOST_GROUPS = 20_000
 
 
 def measure(
@@ -210,17 +211,15 @@ def _columns(
             columns += [replace(one, name="midpoint") for one in _if_varied("prediction", middle)]
         # Equal widths differ in their last digits, which must not become bins.
         columns += _if_varied("width", significant(outcomes.size, 4))
+    giveaways = Giveaways(outcomes)
     for name in sorted(table, key=by_name):
         try:
             column = read_column(name, "feature", table[name], outcomes.notes.append)
         except InputError:
             outcomes.notes.append(f"The column {shown(name)} is nested, so it is not searched.")
             continue
-        if _is_truth(column, outcomes):
-            outcomes.notes.append(f"The column {shown(name)} is the truth, so it is not searched.")
-        elif _is_score(column, outcomes):
-            note = f"The column {shown(name)} is a score behind the answers, so it is not searched."
-            outcomes.notes.append(note)
+        if what := giveaways.what(column):
+            outcomes.notes.append(f"The column {shown(name)} is {what}, so it is not searched.")
         elif name not in times and (name not in groups or column.labels is None):
             columns.append(column)
     return columns if outcomes.known.all() else [one.take(outcomes.known) for one in columns]
@@ -275,35 +274,3 @@ def _if_varied(role: str, values: Floats) -> list[Column]:
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     is_varied = high > low * (1.01 if role == "width" else 1)
     return [Column(role, role, values)] if is_varied else []
-
-
-def _is_score(column: Column, outcomes: Outcomes) -> bool:
-    """Any threshold errs most just beside it, and promises nothing about those rows alone.
-
-    A column that orders the rows as a score does, such as 1 - p or its logit, counts as that score.
-    """
-    if outcomes.scores is None or column.labels is not None:
-        return False
-    scores = to_numpy(outcomes.scores).reshape(len(column.values), -1)
-    first, second = fixed_generator().integers(len(scores), size=(2, _COMPARED_PAIRS))
-    rises, falls = (compare(scores[first], scores[second]) for compare in (np.greater, np.less))
-    pair = column.values[first, None], column.values[second, None]
-    up, down = np.greater(*pair), np.less(*pair)
-    alike, opposed = (rises & up | falls & down).sum(0), (rises & down | falls & up).sum(0)
-    return bool(((alike * opposed == 0) & (alike + opposed > _COMPARED_PAIRS / 50)).any())
-
-
-def _is_truth(column: Column, outcomes: Outcomes) -> bool:
-    """Extreme truths are always under-covered, so slicing by the truth would mislead."""
-    if (truth := outcomes.truth) is None:
-        return False
-    if not isinstance(truth, Keys):
-        head = slice(0, 100)  # most columns differ at once
-        return column.labels is None and all(
-            np.allclose(column.values[rows], truth[rows], rtol=1e-6, atol=0, equal_nan=True)
-            for rows in (head, slice(None))
-        )
-    rows = np.flatnonzero(outcomes.known)[:1000]
-    own = column.values[rows].tolist()
-    own = own if column.labels is None else [column.labels[code] for code in own]
-    return bool(own == [truth.labels[code] for code in truth.codes[rows]])
