@@ -76,3 +76,13 @@ def test_the_command_counts_over_the_whole_file(model, tmp_path, monkeypatch, ca
     X.to_csv("new.csv", index=False)
     assert run_command("predict m.cset new.csv -o out.csv") == 0
     assert capsys.readouterr().err.count("'town' in 2 of 300 rows, such as 'Oslo.'") == 1
+
+
+def test_an_update_warns_of_an_unseen_category_and_of_truths_in_other_units():
+    (X, y), (new, truths) = homes(120, 0), homes(30, 1)
+    model = fast().fit(X[["town"]], y + 20)
+    with pytest.warns(cs.CoverageWarning, match="in 1 of 10 rows, such as 'Oslo.'"):
+        model.update(new[:10].assign(town=[*new.town[:9], "Oslo."]), truths[:10] + 20)
+    for rows, unit in ((slice(10, 20), 100), (slice(20, 30), 0.001)):
+        with pytest.warns(cs.CoverageWarning, match="in other units"):
+            model.update(new[rows], unit * (truths[rows] + 20))

@@ -31,6 +31,7 @@ from coverset._tables.leak import batch_hash
 from coverset._tables.rows import row_count
 from coverset._tasks.intervals import read_clip
 
+_FEWEST_JUDGED, _UNITS_APART = 10, 10
 _MOST_REMEMBERED = 10_000  # batches
 
 
@@ -105,6 +106,8 @@ class Adapter(Saveable, tag="Adapter"):
             for found in each(deployment.answer(like, rows.X, Question(levels), levels)):
                 assert isinstance(found, Intervals)
                 self._learn_intervals(found, rows.y, series, settings)
+                pred = np.asarray(found.prediction)
+        _warn_of_other_units(rows.y, pred)
         return self
 
     def _learn_limits(self, like: HeldOutScheme, y: Floats, settings: Settings) -> None:
@@ -193,6 +196,17 @@ class Adapter(Saveable, tag="Adapter"):
         warn(
             f"The truths taken in have adapted only the levels {listed(list(self.streams))}, so "
             f"{what} are as fitted. Name each level that you need in `update`."
+        )
+
+
+def _warn_of_other_units(y: Floats, pred: Floats) -> None:
+    """A stream would adapt to them as to any drift, and later answers would be in those units."""
+    with np.errstate(all="ignore"):
+        low, high = np.quantile(y / pred, [0.1, 0.9], method="nearest")
+    if len(y) >= _FEWEST_JUDGED and (low > _UNITS_APART or 0 < low <= high < 1 / _UNITS_APART):
+        warn(
+            f"These truths are {low:.3g} to {high:.3g} times their predictions, and later answers "
+            "will follow them. If they are in other units, go back to the model as it was."
         )
 
 
