@@ -202,6 +202,29 @@ def test_entities_are_held_out_whole_and_count_once():
         )
 
 
+def test_the_promise_is_not_taken_for_one_about_later_rows():
+    X, y, t, _ = study()
+    dated = X.assign(date=pd.date_range("2020-01-01", periods=400))
+    with pytest.warns(cs.CoverageWarning, match="'date' seems to tell the time"):
+        model = cs.ConformalEffect(
+            DummyRegressor(), propensity="chance", nonconformity="absolute"
+        ).fit(dated, y, treatment=t)
+    assert "no drift over time" in str(model.guarantee())
+
+
+def test_an_arm_keeps_its_learnt_spread_only_where_the_noise_varies():
+    rng, t = np.random.default_rng(0), np.arange(900) % 2
+    X = rng.random((900, 4))
+    y = X[:, 1] + rng.normal(size=900) * np.where(t, 0.2 + 2 * X[:, 0], 1)
+    model = cs.ConformalEffect(LinearRegression(), propensity=0.5, effort="fast")
+    model.fit(X, y, treatment=t)
+    new = np.array([[0.1, 0.2, 0.9, 0.5], [0.9, 0.7, 0.1, 0.5]])
+    even, varying = (model.predict_outcome(new, treatment=arm).width for arm in (0, 1))
+    assert even == pytest.approx([even[0]] * 2)
+    assert even[0] == pytest.approx(3.29, abs=0.5)
+    assert varying[1] > 2 * varying[0]
+
+
 def test_mistakes_are_refused():
     X, y, t, _ = study()
     model = simple(propensity=0.5).fit(X, y, treatment=t)

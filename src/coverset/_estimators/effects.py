@@ -29,7 +29,7 @@ from coverset._schemes.scheme import Scheme
 from coverset._schemes.settings import each
 from coverset._scores.intervals import IntervalScore
 from coverset._tables.rows import shared_index
-from coverset._tables.structure.found import find_structure
+from coverset._tables.structure.found import Structure, find_structure
 from coverset._tables.structure.survey import Survey
 from coverset._tables.treatment import (
     arm_named,
@@ -115,7 +115,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             Each row's outcome, and its arm, of two.
         entities : array-like, "auto" or None
             Whose each row is. Whole entities are then held out, and the promise is for a row of a
-            new one. "auto" warns if `X` seems to name entities, and None does not look.
+            new one. "auto" warns if `X` seems to name entities or times, and None does not look.
         """
         arms, is_searched = read_treatment(treatment, self.treated), isinstance(entities, str)
         if is_searched and entities != "auto":
@@ -131,11 +131,8 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             if self.treatment_model is not None:
                 raise InputError("propensity", "is known, so leave out the model of the treatment.")
             require_plausible(known_propensity(self.propensity, rows.X), arms.values, units)
-        if is_searched and (key := find_structure(survey, rows.y, None, "auto").structure.entity):
-            warn(
-                f"{key!r} seems to name entities, and the promise is for more rows of these same "
-                "ones. For new ones, give that column as `entities`; if not, set entities=None."
-            )
+        if is_searched:
+            _warn_of_structure(find_structure(survey, rows.y, "auto", "auto").structure)
         scheme, t, chances = Arms.train(rows, arms, settings, self.propensity, self.treatment_model)
         if self.propensity is None:
             overlap = Overlap.of(t, chances[:, None])
@@ -287,6 +284,20 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             effects = self.predict_interval(X, alpha=alphas).items()
             found = {level: _Effects(**vars(one)) for level, one in effects}
         return list(found.values())
+
+
+def _warn_of_structure(found: Structure) -> None:
+    if found.entity is not None:
+        warn(
+            f"{found.entity!r} seems to name entities, and the promise is for more rows of these "
+            "same ones. For new ones, give that column as `entities`; if not, set entities=None."
+        )
+    if found.time is not None:
+        warn(
+            f"{found.time!r} seems to tell the time, and the promise is for more rows of this same "
+            "period. Later ones are covered only if nothing drifts, so audit them as they come. "
+            "entities=None turns this warning off."
+        )
 
 
 def _at(

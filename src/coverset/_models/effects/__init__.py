@@ -1,1 +1,1 @@
-"""The built-in models of an average effect, which are made for little bias."""
+"""Built-in models that are made for the effects of a treatment."""

@@ -9,13 +9,15 @@ import numpy as np
 
 from coverset._core.arrays import Floats
 from coverset._core.errors import InputError
-from coverset._core.holdout import calibration_rows
+from coverset._core.holdout import Holdout, calibration_rows
 from coverset._core.types import ArrayLike, Label
 from coverset._guarantees.combinations import given, require_compatible
 from coverset._guarantees.guarantee import Guarantee
+from coverset._models.effects.steady import steadied
+from coverset._models.fitting import cross_fit_regressor
 from coverset._models.means import MeanModel
 from coverset._models.protocols import Trainable
-from coverset._models.scored import ScoredModel
+from coverset._models.scored import ModelWithBands, ScoredModel
 from coverset._schemes.regression import Regression
 from coverset._schemes.scheme import Scheme
 from coverset._schemes.settings import Rows, Settings
@@ -46,6 +48,20 @@ def known_propensity(source: Propensity, X: ArrayLike) -> Floats:
     chances = source(X) if callable(source) else take_column(X, source, "propensity")
     shared_index(X=X, propensity=chances)
     return read_propensity(chances, row_count(X))
+
+
+def _train_arm(rows: Rows, holdout: Holdout, settings: Settings) -> ScoredModel:
+    table = rows.X, rows.y, rows.y, rows.weights, holdout
+    model, held_out = cross_fit_regressor(
+        settings.estimator,
+        settings.nonconformity,
+        *table,
+        settings.budget,
+        settings.workers.progress,
+    )
+    if settings.nonconformity == "auto" and held_out and isinstance(model, ModelWithBands):
+        return steadied(model, held_out.forecast, rows.y[held_out.rows])
+    return model
 
 
 @dataclass(eq=False, repr=False)
@@ -103,7 +119,7 @@ class Arms(Scheme, tag="Arms"):
 
         The split ignores the outcomes and the arms, as the guarantee needs.
         """
-        problem, holdout, t = Regression(), settings.holdout(rows), treatment.values
+        holdout, t = settings.holdout(rows), treatment.values
         # Each arm needs its own calibration rows, and weights leave them worth less.
         count = min(3 * calibration_rows(holdout.n), math.ceil(_MOST_HELD_OUT * holdout.n))
         size = settings.calibration_size
@@ -118,7 +134,7 @@ class Arms(Scheme, tag="Arms"):
             own = rows.take(places)
             if trained and settings.estimator is None:
                 own = own._replace(X=with_column(own.X, trained[1 - arm].predict(own.X)))
-            trained[arm] = problem.train(own, holdout.take(places), settings)
+            trained[arm] = _train_arm(own, holdout.take(places), settings)
         table = take_rows(rows.X, training), t[training], holdout.take(training)
         models = ArmModels(
             [trained[0], trained[1]],
@@ -128,7 +144,7 @@ class Arms(Scheme, tag="Arms"):
         X, scores = take_rows(rows.X, held), [model.score for model in models.by_arm]
         chances, arms = models.chances(X), t[held].astype(int)
         self = cls(
-            problem=problem,
+            problem=Regression(),
             labels=treatment.arms or [],
             models=models,
             calibration=EffectCalibration.learn(

@@ -21,6 +21,7 @@ define(
     counterfactual=Clause(
         "Lei and Candes 2021",
         claim="{subject} is covered with probability {at_least} {coverage}, on average over rows",
+        premise="new rows are drawn like the old, with no drift over time",
         subject="The unseen outcome",
         replaces="weighted",
     ),
