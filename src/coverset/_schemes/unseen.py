@@ -32,18 +32,19 @@ class Unseen(NamedTuple):
 
 def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Iterator[Unseen]:
     """Identifiers and free text are passed over, as most of their values are new."""
-    whole = {}
-    for place, column in _columns(like).items():
-        if place in skipped or _MARGIN * column.unknown >= 1:
-            continue
+    judged = {
+        place: column
+        for place, column in _columns(like).items()
+        if place not in skipped and _MARGIN * column.unknown < 1
+    }
+    filled = [k for k, one in judged.items() if isinstance(one, NumberColumn) and not one.unknown]
+    numbers = table.few_numbers(filled) if judged else None  # it speeds up the text's columns too
+    for place in filled if numbers is None or np.isnan(numbers).any() else ():
+        if count := _count_blanks(table[place]):
+            yield Unseen(place, True, judged[place].name, count)
+    for place, column in judged.items():
         if isinstance(column, CategoryColumn):
             yield from _unlisted(place, column, Texts.of(column.name, table[place]))
-        elif not column.unknown:
-            whole[place] = column.name
-    numbers = table.few_numbers([*whole]) if whole else None
-    for place, name in whole.items() if numbers is None or np.isnan(numbers).any() else ():
-        if count := _count_blanks(table[place]):
-            yield Unseen(place, True, name, count)
 
 
 def _columns(like: Scheme) -> dict[int, CategoryColumn | NumberColumn]:

@@ -67,13 +67,14 @@ class Columns:
         X = self._table
         if self.rows > _FEW_ROWS or len(getattr(X, "shape", ())) != 2:
             return None
-        if type(X) is np.ndarray or is_pandas(X):
-            self._cells = X.to_numpy() if is_pandas(X) else X
-        elif (frame := as_frame(X)) is not None:  # by rows: a common type would recount durations
-            flat = _objects([cell for row in frame.rows() for cell in row])
-            self._cells = flat.reshape(frame.shape)
-        else:
-            return None
+        if self._cells is None:
+            if type(X) is np.ndarray or is_pandas(X):
+                self._cells = X.to_numpy() if is_pandas(X) else X
+            elif (frame := as_frame(X)) is not None:  # by rows: one type would recount durations
+                flat = _objects([cell for row in frame.rows() for cell in row])
+                self._cells = flat.reshape(frame.shape)
+            else:
+                return None
         cells = self._cells.take(places, axis=1)
         is_plain = cells.dtype.kind in "iuf" or set(map(type, cells.flat)) <= {int, float, bool}
         return cells.astype(np.float64, copy=False) if is_plain else None
