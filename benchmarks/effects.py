@@ -22,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import coverset as cs
+from coverset._tasks.effects.individual import EffectCalibration
 
 FIRST_SEED, ROWS = 1_000, 1_000
 PENSION = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
@@ -53,6 +54,7 @@ def bonus(data: Path):
 
 
 def boosted(**settings):
+    settings |= {"n_jobs": 1}  # idle threads spin, which would count as CPU time
     return LGBMRegressor(verbose=-1, **settings), LGBMClassifier(verbose=-1, **settings)
 
 
@@ -231,12 +233,28 @@ def coverage(data: Path, runs: int) -> None:
 
 
 def lei_candes(rng, n, is_correlated, is_varying):
+    """The features, the arms, and the outcomes under both."""
     X = rng.random((n, 10))
     if is_correlated:
         X = special.ndtr(0.9**0.5 * rng.normal(size=(n, 1)) + 0.1**0.5 * rng.normal(size=(n, 10)))
     steps = 2 * special.expit(12 * (X[:, :2] - 0.5))
     treated = steps.prod(axis=1) + rng.normal(size=n) * (-np.log(X[:, 0]) if is_varying else 1)
-    return X, treated, 1 * (rng.random(n) < (1 + stats.beta.cdf(X[:, 0], 2, 4)) / 4)
+    return X, 1 * (rng.random(n) < (1 + stats.beta.cdf(X[:, 0], 2, 4)) / 4), [0 * treated, treated]
+
+
+def recalibrated(rng, fitted, pool, new, draws=60):
+    """The calibrations of one default fit, each on as many rows as its own, drawn from a `pool`.
+
+    A length varies far more with the calibration rows than with the models, so these give its
+    mean with few fits. Each comes with the models' forecasts and chances for the `new` rows.
+    """
+    arms = cs.ConformalEffect().fit(fitted[0], np.choose(*fitted[1:]), treatment=fitted[1])._arms
+    models, (X, t, both) = arms.models, pool
+    y, chances, forecasts = np.choose(t, both), models.chances(X), models.forecasts(X)
+    asked = models.forecasts(new), models.chances(new)
+    for rows in rng.integers(len(t), size=(draws, len(arms.calibration.arms))):
+        held = y[rows], t[rows], chances[rows], [one.take(rows) for one in forecasts]
+        yield EffectCalibration.learn(*held, arms.calibration.arm_scores, False), *asked
 
 
 def summary(intervals, truth) -> list[float]:
@@ -255,10 +273,14 @@ def outcomes(data: Path, runs: int) -> None:
             found = []
             for seed in range(FIRST_SEED, FIRST_SEED + runs):
                 rng = np.random.default_rng([seed, is_varying, is_correlated])
-                X, treated, t = lei_candes(rng, 1_000, is_correlated, is_varying)
-                new, truth, _ = lei_candes(rng, 3_000, is_correlated, is_varying)
-                model = cs.ConformalEffect().fit(X, treated * t, treatment=t)
-                found.append(summary(model.predict_outcome(new, treatment=1, alpha=0.05), truth))
+                fitted, pool, (new, _, (_, truth)) = (
+                    lei_candes(rng, n, is_correlated, is_varying) for n in (ROWS, 12_000, 3_000)
+                )
+                each = [
+                    summary(one.outcome(forecasts[1], 1, chances, 0.05), truth)
+                    for one, forecasts, chances in recalibrated(rng, fitted, pool, new)
+                ]
+                found.append(np.mean(each, axis=0))
             noise = "varying" if is_varying else "constant"
             features = "correlated" if is_correlated else "independent"
             row(noise, features, runs, *map(mean, np.transpose(found)))
@@ -266,23 +288,26 @@ def outcomes(data: Path, runs: int) -> None:
 
 def nlsm(data: Path, runs: int) -> None:
     """Their process from the NLSM data: 95% intervals for the effect on new rows, and seen ones."""
-    table = pd.read_parquet(data / "nlsm_lei_candes_dgp.parquet")
-    found = []
+    table, found = pd.read_parquet(data / "nlsm_lei_candes_dgp.parquet"), []
+
+    def draw(rng, places):
+        rows, noise = table.iloc[places].reset_index(drop=True), rng.normal(size=(2, len(places)))
+        both = [rows.EY0, rows.EY0 + rows.Etau] + noise * [rows.IQR0, rows.IQR1] / 2
+        return rows.loc[:, "S3":"X5"], 1 * (rng.random(len(rows)) < rows.ps.to_numpy()), both
+
     for seed in range(FIRST_SEED, FIRST_SEED + runs):
         rng = np.random.default_rng(seed)
-        rows = table.iloc[rng.permutation(len(table))[:6_000]].reset_index(drop=True)
-        control = rows.EY0 + rows.IQR0 * rng.normal(size=6_000) / 2
-        treated = rows.EY0 + rows.Etau + rows.IQR1 * rng.normal(size=6_000) / 2
-        t = rng.random(6_000) < rows.ps
-        X, y, effect = (
-            rows.loc[:, "S3":"X5"],
-            treated.where(t, control),
-            (treated - control)[1_000:],
-        )
-        model = cs.ConformalEffect().fit(X[:1_000], y[:1_000], treatment=t[:1_000])
-        new = model.predict_interval(X[1_000:], alpha=0.05)
-        seen = model.predict_interval(X[1_000:], y[1_000:], treatment=t[1_000:], alpha=0.05)
-        found.append([summary(new, effect), summary(seen, effect)])
+        own, asked, rest = np.split(rng.permutation(len(table)), [ROWS, ROWS + 5_000])
+        fitted, pool, (new, t, both) = (draw(rng, one) for one in (own, rest.repeat(4), asked))
+        y, effect = np.choose(t, both), both[1] - both[0]
+        each = [
+            [
+                summary(one.effect(forecasts, chances, 0.05), effect),
+                summary(one.effect_given(forecasts, y, t, chances, 0.05), effect),
+            ]
+            for one, forecasts, chances in recalibrated(rng, fitted, pool, new)
+        ]
+        found.append(np.mean(each, axis=0))
     for name, own in zip(
         ("new rows", "seen outcomes"), np.transpose(found, (1, 2, 0)), strict=True
     ):
@@ -294,8 +319,8 @@ PARTS = {
     known_results: 1,
     speed: 1,
     ihdp: 1,
-    coverage: 200,
-    outcomes: 25,
+    coverage: 250,
+    outcomes: 20,
     nlsm: 12,
 }
 
