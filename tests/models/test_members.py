@@ -136,11 +136,12 @@ def test_the_process_never_sees_a_rows_own_target(cell_rows):
 
 def test_the_networks_gradients_are_its_losses():
     X, y, rng = table(7)
-    X, rows = X.astype(float), np.arange(7)
-    layers = [rng.normal(size=layer.shape) for layer in network._initial([3, 4, 2, 1], rng)]
+    rows = np.array([[0, 1, 2, 3], [3, 4, 5, 6]])
+    X = X.astype(float)[rows]
+    layers = [rng.normal(size=layer.shape) for layer in network._initial(2, [3, 4, 2, 1], rng)]
 
     def loss(outputs, rows):
-        return ((outputs - y) ** 2).mean() / 2, outputs - y
+        return ((outputs - y[rows]) ** 2).mean(), outputs - y[rows]  # two members' halves
 
     gradients = network._gradients(layers, X, loss, rows)
     assert_is_gradient(lambda: loss(network._forward(layers, X)[0][-1], rows)[0], layers, gradients)

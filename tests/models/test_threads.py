@@ -1,4 +1,4 @@
-"""The process is learnt in a second thread, which changes nothing but the time."""
+"""The members are learnt in threads, which change nothing but the time."""
 
 import os
 import threading
@@ -48,7 +48,7 @@ def test_an_interrupt_ends_the_second_thread_without_waiting_for_its_work(monkey
         check()
 
     def interrupt(done, total, what):
-        if what == "boosted trees":
+        if what == "Gaussian process":
             raise KeyboardInterrupt
 
     monkeypatch.setattr(kernel, "stop_if_abandoned", slowed)

@@ -11,7 +11,7 @@ from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.holdout import Fold
 from coverset._core.openmp import import_lightgbm
 from coverset._models.scaling import Reals, by_column
-from coverset._models.threads import may_use_threads
+from coverset._models.threads import may_use_threads, stop_if_abandoned
 from coverset._storage.saveable import Saveable
 
 _BLOCK = 2**15  # rows times trees; a block's working arrays stay in the cache
@@ -77,12 +77,13 @@ class BoostedTrees(Saveable, tag="BoostedTrees"):
             "num_threads": 0 if takes_every_core(features) else 1,
         } | settings
         table = lightgbm.Dataset(features, label, weight=weights, params=settings)
+        patience = lightgbm.early_stopping(max(rounds // 12, 10), verbose=False)
         trained = lightgbm.cv(
             settings,
             table,
             rounds,
             folds=[(train, np.sort(held)) for train, held in folds],
-            callbacks=[lightgbm.early_stopping(max(rounds // 12, 10), verbose=False)],
+            callbacks=[patience, lambda _: stop_if_abandoned()],
             return_cvbooster=True,
         )["cvbooster"]
         best, boosters = trained.best_iteration, trained.boosters

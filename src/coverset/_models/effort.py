@@ -40,9 +40,9 @@ class Effort:
 
 
 EFFORTS = {
-    "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 450, auxiliary_model=False),
-    "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 900, auxiliary_model=True),
-    "best": Effort("best", 8, 8, 800, 1200, 128, 400, 1800, auxiliary_model=True),
+    "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 300, auxiliary_model=False),
+    "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 450, auxiliary_model=True),
+    "best": Effort("best", 8, 8, 800, 1200, 128, 400, 1200, auxiliary_model=True),
 }
 
 

@@ -11,7 +11,7 @@ from coverset._models.optimizers import Adam
 from coverset._models.threads import stop_if_abandoned
 from coverset._storage.saveable import Saveable
 
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 248  # at a power of two, columns evict each other from the cache
 _REACH_ROWS = 900
 _TAIL = 5  # degrees of freedom of the Student-t likelihood
 _LENGTH_PRIOR, _MIXING_PRIOR = 0.3, 10.0  # precisions
@@ -34,31 +34,31 @@ def squared_distances(left: Floats, right: Floats, least: float = 0.0) -> Floats
 
 def inverse(covariance: Floats) -> Floats:
     """The inverse of a positive definite matrix."""
-    from scipy.linalg import lapack
-
-    factor, failed = lapack.dpotrf(covariance.T, lower=True)
-    if failed:
+    try:
+        whitener = whitening(covariance)
+    except np.linalg.LinAlgError:
         return np.asarray(np.linalg.pinv(covariance, hermitian=True), dtype=np.float64)
-    triangle = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-    full: Floats = triangle + triangle.T
-    np.fill_diagonal(full, triangle.diagonal())
-    return full
+    return whitener.T @ whitener
 
 
-def solve_in_place(root: Floats, columns: Floats) -> Floats:
-    """Turn the `columns` B into L^-1 B, for a lower triangular `root` L.
+def whitening(covariance: Floats) -> Floats:
+    """L^-1, for the lower triangular L with L L' = `covariance`.
 
-    By halves it is nearly all matrix products, which let other threads run, unlike SciPy's.
+    By halves it is nearly all matrix products, which let other threads run, unlike SciPy's LAPACK.
     """
     from scipy.linalg import lapack
 
-    if len(root) <= 64:
-        columns[:] = lapack.dtrtri(root, lower=True)[0] @ columns
-    else:
+    def invert(root: Floats) -> None:
+        if len(root) <= 64:
+            root[:] = lapack.dtrtri(root, lower=True)[0]
+            return
         half = len(root) // 2
-        columns[half:] -= root[half:, :half] @ solve_in_place(root[:half, :half], columns[:half])
-        solve_in_place(root[half:, half:], columns[half:])
-    return columns
+        invert(first := root[:half, :half])
+        invert(second := root[half:, half:])
+        root[half:, :half] = -(second @ (root[half:, :half] @ first))
+
+    invert(root := np.asarray(np.linalg.cholesky(covariance), np.float64))
+    return root
 
 
 @dataclass(eq=False, repr=False)
@@ -86,8 +86,9 @@ class Covariance(Saveable, tag="Covariance"):
             np.log([1, 0.1, 0.05]),
         )
         values = (self.log_weights, self.mixing, self.log_variances)
-        rates = (0.15, 0.02 * (8 / width) ** 0.5, 0.15)
-        optimizers = [Adam(v, r, (0.8, 0.95), 1e-3) for v, r in zip(values, rates, strict=True)]
+        rates = (0.3, 0.02 * (8 / width) ** 0.5, 0.45)
+        # Gradients shrink fast at first, and a long memory of the early ones would stall the rest.
+        optimizers = [Adam(v, r, (0.65, 0.8), 1e-3) for v, r in zip(values, rates, strict=True)]
         block, half, steps = np.arange(rows), _BLOCK_ROWS // 2, min(steps, 2 * rows)
         for step in range(steps):
             stop_if_abandoned()
@@ -100,7 +101,7 @@ class Covariance(Saveable, tag="Covariance"):
                 block = np.r_[near[:half], rng.choice(near[half:], half, replace=False)]
             gradients = self.gradients(views[:, block], target[block], len(block) / rows)
             for optimizer, gradient in zip(optimizers, gradients, strict=True):
-                optimizer.step(gradient, min(1, 2 * (1 - step / steps)))
+                optimizer.step(gradient, 1 - step / steps)
             np.clip(self.log_weights, -12, 5, out=self.log_weights)
             np.clip(self.log_variances, -14, 7, out=self.log_variances)
         return self

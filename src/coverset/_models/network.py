@@ -1,7 +1,7 @@
 """A small neural network in NumPy, for any loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Self, TypeAlias
@@ -17,9 +17,12 @@ from coverset._storage.saveable import Saveable
 Loss: TypeAlias = Callable[[Reals, Ints], tuple[float, Reals]]
 """From the outputs for some rows, and those rows: the mean loss, and each row's gradient."""
 Layers: TypeAlias = list[Reals]
-"""A gain for each input, then the matrix and the bias of each layer."""
+"""A gain for each input, then the matrix and the bias of each layer.
 
-_BATCH = 256
+Stacked, each has a first axis for the members, so that one pass runs them all.
+"""
+
+_BATCHES, _STEPS_A_PASS = (128, 256), 100  # a batch grows with the table, within these sizes
 _BLOCK_ROWS = 64  # predicted at once, so that their layers stay in the cache
 _CHECKS = 15  # how often in a run the held-out rows are scored
 _PATIENCE = 6  # checks without a better score that end a run
@@ -62,15 +65,17 @@ class Networks(Saveable, tag="Networks"):
             FeatureScaler.learn(features if refit else features[held_rows(folds)]),
         )
         self = cls(scaler, [], list(waved))
-        inputs, members, held_out = self._inputs(features, np.float32), [], []
-        for train, held in folds:
-            start = _initial([inputs.shape[1], *sizes], rng)
-            members.append(_train(start, inputs, loss, train, held, steps, rate, rng))
-            held_out.append(_forward(members[-1], inputs[held])[0][-1])
+        inputs = self._inputs(features, np.float32)
+        layers = _train(inputs, loss, folds, sizes, steps, rate, rng)
+        held_out = _held_out(layers, inputs, [held for _, held in folds])
         if refit:
-            every, start = np.arange(len(inputs)), _initial([inputs.shape[1], *sizes], rng)
-            members = [_train(start, inputs, loss, every, held_rows(folds), steps, rate, rng)]
-        return replace(self, members=members), np.vstack(held_out).astype(np.float64)
+            whole = [(np.arange(len(inputs)), held_rows(folds))]
+            layers = _train(inputs, loss, whole, sizes, steps, rate, rng)
+        self.members = [
+            [layer if k % 2 else layer[0] for k, layer in enumerate(member)]
+            for member in zip(*layers, strict=True)
+        ]
+        return self, held_out.astype(np.float64)
 
     def _inputs(self, features: Reals, dtype: type[np.floating] = np.float64) -> Reals:
         blended = self.scaler.blend(features, dtype)
@@ -90,17 +95,17 @@ class Networks(Saveable, tag="Networks"):
 
     @cached_property
     def _stacked(self) -> Layers:
-        """The layers with a first axis for the members, so that one pass runs them all."""
         return [
             np.array([np.atleast_2d(layer) for layer in same], np.float64)
             for same in zip(*self.members, strict=True)
         ]
 
 
-def _initial(sizes: list[int], rng: np.random.Generator) -> Layers:
-    layers = [np.ones(sizes[0])]
+def _initial(members: int, sizes: list[int], rng: np.random.Generator) -> Layers:
+    layers = [np.ones((members, 1, sizes[0]))]
     for inputs, outputs in pairwise(sizes):
-        layers += [rng.normal(0, inputs**-0.5, (inputs, outputs)), rng.normal(0, 0.3, outputs)]
+        matrix = rng.normal(0, inputs**-0.5, (members, inputs, outputs))
+        layers += [matrix, rng.normal(0, 0.3, (members, 1, outputs))]
     layers[-2][:] = layers[-1][:] = 0  # so that a network that learns nothing adds nothing
     return [layer.astype(np.float32) for layer in layers]
 
@@ -121,50 +126,70 @@ def _forward(layers: Layers, inputs: Reals) -> tuple[Layers, Layers]:
 
 
 def _gradients(layers: Layers, inputs: Reals, loss: Loss, rows: Ints) -> Layers:
-    """The gradient of the mean loss in each of `layers`, by backpropagation."""
+    """The gradient of each member's mean loss on its own `rows`, by backpropagation."""
     values, gates = _forward(layers, inputs)
-    gradient = (loss(values.pop(), rows)[1] / len(rows)).astype(inputs.dtype)
+    outputs = values.pop()
+    gradient = loss(outputs.reshape(rows.size, -1), rows.ravel())[1].astype(inputs.dtype)
+    gradient = gradient.reshape(outputs.shape) / rows.shape[1]
+    ones = np.ones((1, rows.shape[1]), inputs.dtype)  # a product sums rows faster than `sum`
     gradients: Layers = []
     for matrix in layers[-2::-2]:
         value = values.pop()
-        gradients += [gradient.sum(axis=0), value.T @ gradient]
-        gradient = gradient @ matrix.T
+        gradients += [ones @ gradient, value.mT @ gradient]
+        gradient = gradient @ matrix.mT
         if gates:
             gate = gates.pop()
-            gradient *= gate + 2 * value * (1 - gate)
-    return [(gradient * inputs).sum(axis=0), *reversed(gradients)]
+            slope = 1 - gate
+            slope *= value
+            slope += slope
+            slope += gate
+            gradient *= slope
+    return [ones @ (gradient * inputs), *reversed(gradients)]
+
+
+def _held_out(layers: Layers, inputs: Reals, held: list[Ints]) -> Reals:
+    """Each member's outputs for the rows that it holds out, one member after another."""
+    pairs = zip(zip(*layers, strict=True), held, strict=True)
+    return np.vstack([_forward(list(member), inputs[rows])[0][-1] for member, rows in pairs])
 
 
 def _train(
-    layers: Layers,
     inputs: Reals,
     loss: Loss,
-    train: Ints,
-    held: Ints,
+    folds: list[Fold],
+    sizes: list[int],
     steps: int,
     rate: float,
     rng: np.random.Generator,
 ) -> Layers:
-    """The layers at the check where they did best on the `held` rows."""
+    """A member a fold, trained in step, as they were when they did best on the held-out rows."""
+    layers = _initial(len(folds), [inputs.shape[1], *sizes], rng)
     optimizers = [
         Muon(layer, rate, decay=0.03)
-        if layer.ndim == 2 and layer is not layers[-2]
+        if k % 2 and layer is not layers[-2]
         else Adam(layer, 0.01, (0.9, 0.98), 1e-8)
-        for layer in layers
+        for k, layer in enumerate(layers)
     ]
-    size = min(_BATCH, max(len(train) // 3, 1))
-    order = np.concatenate([rng.permutation(train) for _ in range(steps * size // len(train) + 1)])
-    held, best, least, waited = held[:10_000], layers, np.inf, 0
+    fewest = min(len(train) for train, _ in folds)
+    size = max(min(int(np.clip(fewest // _STEPS_A_PASS, *_BATCHES)), fewest // 3), 1)
+    orders = np.stack([_shuffled(train, steps * size, rng) for train, _ in folds])
+    held = [rows[:10_000] for _, rows in folds]
+    scored, best, least, waited = np.concatenate(held), layers, np.inf, 0
     for step in range(steps + 1):
         if (steps - step) % max(steps // _CHECKS, 1) == 0 or step == 0:
-            error, waited = loss(_forward(layers, inputs[held])[0][-1], held)[0], waited + 1
+            error, waited = loss(_held_out(layers, inputs, held), scored)[0], waited + 1
             if error < least:
                 best, least, waited = [layer.copy() for layer in layers], error, 0
         if step == steps or waited == _PATIENCE:
             break
-        rows = order[step * size : (step + 1) * size]
+        rows = orders[:, step * size : (step + 1) * size]
         pace = min((step + 1) / 20, 1, 1.3 * (1 - step / steps))
-        gradients = _gradients(layers, inputs[rows], loss, rows)
+        gradients = _gradients(layers, inputs.take(rows, axis=0), loss, rows)
         for optimizer, gradient in zip(optimizers, gradients, strict=True):
             optimizer.step(gradient, pace)
     return best
+
+
+def _shuffled(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """`count` of the rows, a whole pass through them at a time."""
+    return np.concatenate([rng.permutation(rows) for _ in range(count // len(rows) + 1)])[:count]

@@ -11,7 +11,7 @@ from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.holdout import Holdout
 from coverset._models.effort import Effort
 from coverset._models.inducing import FEWEST_ROWS, inducing_rows
-from coverset._models.kernel import Covariance, inverse, lifted, solve_in_place, squared_distances
+from coverset._models.kernel import Covariance, inverse, lifted, squared_distances, whitening
 from coverset._models.scaling import FeatureScaler
 from coverset._models.table import Matrix
 from coverset._models.threads import stop_if_abandoned
@@ -23,6 +23,7 @@ VARIANCES = 3
 _CORE_SHARE = 0.45  # of a cell's rows; the others are its margin, owned by the cells around it
 _ROWS_A_FEATURE, _MOST_FOLDED_ROWS = 150, 4_000  # beyond either, a covariance hardly overfits
 _RIDGE = 1e-3  # of the noise; inducing rows that nearly coincide would get huge duals
+_MISSED_SHARE = 0.1
 _BLOCK_ROWS = 24  # predicted at once, so that their covariances stay in the cache
 
 
@@ -162,7 +163,7 @@ class LocalProcess(Saveable, tag="LocalProcess"):
     @cached_property
     def _few_cells(self) -> list[Floats]:
         """The points of each cell, ready for a lone row, unless so many would take much room."""
-        return [self._points.take(cell, axis=1) for cell in self.cells if len(self.cells) <= 8]
+        return [self._points.take(cell, axis=1) for cell in self.cells if len(self.cells) <= 20]
 
     def _similarity(self, points: Floats, k: int) -> Floats:
         inside = self._few_cells[k] if self._few_cells else self._points.take(self.cells[k], axis=1)
@@ -201,15 +202,17 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
     def _solve(
         self, similar: Floats, target: Floats, noise: Floats, own: Ints, k: int
     ) -> tuple[Floats, Floats | None]:
-        from scipy.linalg import solve_triangular
-
         among = self._similarity(self._points[:, self.cells[k]], k)
         ridge = _RIDGE * self.covariance.noise + 1e-8 * self.covariance.signal
-        root = np.asarray(np.linalg.cholesky(among + ridge * np.eye(len(among))), np.float64)
-        whitened = solve_in_place(root, similar.T.copy())
-        precision = inverse(whitened.T @ whitened + np.diag(noise))
+        whitener = whitening(among + ridge * np.eye(len(among)))
+        whitened = whitener @ similar.T
+        explained = whitened.T @ whitened
+        # What the inducing rows cannot explain is noise too (Snelson and Ghahramani 2006). A part
+        # of it keeps an almost noiseless fit from swinging wildly between the rows.
+        missed = np.maximum(self.covariance.signal - explained.diagonal(), 0)
+        precision = inverse(explained + np.diag(noise + _MISSED_SHARE * missed))
         dual = precision @ target
-        self._keep(solve_triangular(root, whitened @ dual, "T", lower=True))
+        self._keep(whitener.T @ (whitened @ dual))
         errors = (dual / precision.diagonal()[:, None])[own]
         if not self.neighbours:
             return errors, None
@@ -246,7 +249,9 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
         ) -> tuple[LocalProcess, Floats, Floats]:
             table = features[rows], target[rows], weights[rows]
             kind = LocalProcess if effort.keep_rows else SparseProcess
-            return kind.fit(*table, learning, steps, effort.cell_rows, rng, neighbours)
+            # Real rows repay large cells, and so do classes, which share one solve.
+            cell_rows = effort.cell_rows * (2 if effort.keep_rows or target.shape[1] > 2 else 1)
+            return kind.fit(*table, learning, steps, cell_rows, rng, neighbours)
 
         rows, steps, every = holdout.sample(), effort.kernel_steps, slice(None)
         if not holdout.is_by_row:  # leave-one-out would see a row's own entity, or later rows
@@ -294,12 +299,19 @@ def _cells(places: Floats, centres: Floats, cell_rows: int) -> tuple[Ints, list[
     (owners, own_gaps), cells, places = _nearest(places, centres), [], lifted(places)
     for k, centre in enumerate(lifted(centres)):
         gaps = squared_distances(centre[None], places)[0] - own_gaps
-        size = max(cell_rows, np.count_nonzero(owners == k))
-        cell = np.argsort(np.where(owners == k, -np.inf, gaps), kind="stable")
-        cells.append(cell[: min(size, 2 * cell_rows) if len(centres) > 1 else None])
+        gaps[owners == k] = -np.inf
+        size = int(np.clip(np.count_nonzero(owners == k), cell_rows, 2 * cell_rows))
+        if len(centres) == 1 or size > len(gaps):
+            size = len(gaps)
+        near = np.flatnonzero(gaps <= np.partition(gaps, size - 1)[size - 1])
+        cells.append(near[np.argsort(gaps[near], kind="stable")[:size]])
     return owners, cells
 
 
 def _nearest(places: Floats, centres: Floats) -> tuple[Ints, Floats]:
-    gaps = squared_distances(lifted(places), lifted(centres))
-    return gaps.argmin(axis=1), gaps.min(axis=1)
+    """Each place's nearest centre, and the squared distance to it."""
+    owners, least, centres = np.empty(len(places), np.intp), np.empty(len(places)), lifted(centres)
+    for rows in blocks(len(places), 2**10):
+        gaps = squared_distances(lifted(places[rows]), centres)
+        owners[rows], least[rows] = gaps.argmin(axis=1), gaps.min(axis=1)
+    return owners, least

@@ -22,6 +22,7 @@ from coverset._models.threads import one_blas_thread
 from coverset._scores.intervals import Forecast
 
 _FARTHEST = np.log(10)  # a prediction is at most about ten times the largest target
+_EASE, _SIZE_WEIGHT = 0.3, 0.3
 
 
 class BuiltinRegressor(RegressorMixin, BuiltinModel, tag="BuiltinRegressor"):  # type: ignore[misc]
@@ -84,7 +85,8 @@ class BuiltinRegressor(RegressorMixin, BuiltinModel, tag="BuiltinRegressor"):  #
             # A wild feature must not send a prediction far off, as a log scale would.
             room = np.ptp(z) if self.scale_.power else min(np.ptp(z), _FARTHEST / self.scale_.unit)
             self.limits_ = rounded(np.array([z.min() - room, z.max() + room]), np.ptp(z))
-            aim = Objective(z[:, None], weights, z, {"objective": "l2"}, _robust_loss(z, weights))
+            loss = _robust_loss(z, weights)
+            aim = Objective(z[:, None], weights, z, {"objective": "l2"}, loss, asides=1)
             self.ensemble_, outputs, rows = Ensemble.fit(features, aim, holdout, effort, stages)
             shares = _stack(np.hstack(list(outputs.by_member.values())), z[rows], weights[rows])
         self.shares_ = dict(zip(outputs.by_member, shares.tolist(), strict=True))
@@ -120,12 +122,19 @@ class BuiltinRegressor(RegressorMixin, BuiltinModel, tag="BuiltinRegressor"):  #
 
 
 def _robust_loss(z: Floats, weights: Floats) -> Loss:
-    """The mean absolute error, with the gradient of Huber's loss bent at twice that mean."""
+    """The mean absolute error of the first output. The second learns that error's log size.
+
+    The first follows Huber's loss, bent at twice the size. Hard rows pull somewhat less, but not by
+    their full size, which would leave them unlearnt (Seitzer et al. 2022).
+    """
 
     def loss(outputs: Reals, rows: Ints) -> tuple[float, Reals]:
-        error = outputs[:, 0] - z[rows]
-        mean = float(weights[rows] @ np.abs(error)) / len(rows)
-        return mean, (weights[rows] * np.clip(error / (mean + 1e-12), -2, 2))[:, None]
+        error, own = outputs[:, 0] - z[rows], weights[rows]
+        mean, logs = float(own @ np.abs(error)) / len(rows), outputs[:, 1].clip(-3, 3)
+        ratios, pulls = error / (np.exp(logs) * (mean + 1e-12)), np.exp(-_EASE * logs)
+        by_mean = ratios.clip(-2, 2) * pulls * (len(rows) / pulls.sum())
+        by_size = _SIZE_WEIGHT * np.maximum(1 - np.abs(ratios), -5)
+        return mean, (np.array([by_mean, by_size]) * own).T
 
     return loss
 

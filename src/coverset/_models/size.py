@@ -99,7 +99,7 @@ class ResidualSize(Saveable, tag="ResidualSize"):
             return self, mean * factors
         settings = {
             "objective": "gamma",
-            "learning_rate": 0.07,
+            "learning_rate": 0.13,
             "num_leaves": int(np.clip(rows**0.5 / 6, 3, 31)),
             "min_data_in_leaf": min(20, rows // 8),
             "feature_fraction": 0.5,
@@ -109,7 +109,7 @@ class ResidualSize(Saveable, tag="ResidualSize"):
             "seed": holdout.seed % 2**31,
         }
         folds, held_out = holdout.folds(_FOLDS), np.full(rows, np.nan)
-        self.trees, logs, _ = BoostedTrees.fit(inputs, label / factors, None, folds, 240, settings)
+        self.trees, logs, _ = BoostedTrees.fit(inputs, label / factors, None, folds, 110, settings)
         held_out[held_rows(folds)] = mean * factors[held_rows(folds)] * np.exp(logs[:, 0])
         held_out[np.isnan(held_out)] = self.predict(inputs[np.isnan(held_out)])
         return self, held_out

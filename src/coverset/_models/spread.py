@@ -97,6 +97,8 @@ class Spread(Saveable, tag="Spread"):
             columns += [*variances.T, nearest.min(axis=1), nearest.max(axis=1)]
             for count in self.neighbours_averaged:
                 columns += [mean(gaps[:, :count]), log_size(gaps[:, :count])]
+        if outputs.asides is not None:
+            columns += [*outputs.asides.T]
         return np.array(columns).T
 
     @cached_property
