@@ -306,12 +306,38 @@ def test_the_command_line_predicts_audits_and_monitors(options, ask, tmp_path, m
     report = run("audit out.csv -t y --calibration m.cset --features zone")
     assert report["overall"]["coverage"] == pytest.approx(1 - np.nanmean(losses))
     assert report["overall"]["n"] == counted
-    first = run("monitor out.csv -t y --calibration m.cset --state s.cset")
+    watch = "monitor out.csv -t y --calibration m.cset --state s.cset"
+    if "B=" in options:
+        watch, counted = f"{watch} --alpha 0.05", np.sum(TRUTH == "b")
+    first = run(watch)
     assert (first["new_rows"], first["waiting_rows"]) == (counted, 0)
     assert first.get("rows_outside_the_promise", 0) == len(NEW) - counted
     assert run("monitor out.csv --state s.cset")["skipped_as_counted"] == counted
     assert run_command(f"predict m.cset new.csv {options} --nonempty") == 2
     assert "--nonempty does not apply to" in capsys.readouterr().err
+
+
+def test_a_monitor_holds_a_class_to_its_own_rate(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+
+    def write(name, lost):
+        is_rare = rng.random(6000) < 0.2
+        chance = 1 / (1 + np.exp(-rng.normal(4 * is_rare - 2, 1)))
+        chance[is_rare & (rng.random(6000) < lost)] = 1e-4
+        y = np.where(is_rare, "rare", "usual")
+        pd.DataFrame({"p_rare": chance, "p_usual": 1 - chance, "y": y}).to_csv(name, index=False)
+
+    write("cal.csv", 0), write("new.csv", 0.08)
+    assert run_command("calibrate cal.csv --kind triage -t y --proba p_* -o m.cset") == 0
+    assert run_command("predict m.cset new.csv --alpha rare=0.02 --alpha 0.2 -o out.csv") == 0
+    watch = "monitor out.csv -t y --calibration m.cset"
+    assert [run_command(f"{watch} --alpha {rate}") for rate in (0.02, 0.2)] == [1, 0]
+    assert "columns' order" not in capsys.readouterr().err
+    assert run_command(watch) == 2
+    assert "its classes have the rates 0.02, 0.2" in capsys.readouterr().err
+    assert run_command("calibrate cal.csv -t y --proba p_usual,p_rare -o sets.cset") == 0
+    assert "the columns' order ('usual', 'rare')" in capsys.readouterr().err
 
 
 def test_a_later_row_of_a_new_entity_is_flagged_only_if_both_cases_flag_it():

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import coverset as cs
+from coverset._core.errors import listed
 from coverset.cli import options as opt
-from coverset.cli.output import require_apart, show
+from coverset.cli.output import note, require_apart, show
 
 if TYPE_CHECKING:
     from coverset._tasks.contract import ColumnNames
@@ -88,7 +89,7 @@ def calibrate(
 
     from coverset._core.checks import require_choice
     from coverset._core.inputs import declared_inputs, parameters
-    from coverset._tables.spelling import read_labels
+    from coverset._tables.spelling import by_name, read_labels
     from coverset.cli.inputs import (
         classes_of,
         numbers_in_names,
@@ -154,6 +155,11 @@ def calibrate(
         arguments.setdefault("thresholds", numbers_in_names(found["losses"]))
     if "proba" in found:
         arguments["classes"] = labels = classes_of(rows, found["y"][0], found["proba"], classes)
+        if not classes and found["proba"] != sorted(found["proba"], key=by_name):
+            note(
+                f"note: the classes take the columns' order ({listed(labels)}). Sets list them in "
+                "it, random draws follow it, and arrays given to this file must too."
+            )
         arguments |= opt.settings(score=set_score(score, order, labels))
     elif classes is not None:
         arguments["classes"] = read_labels(classes.split(","))

@@ -16,7 +16,7 @@ from coverset._diagnostics.audit.outcomes import read_outcomes
 from coverset._diagnostics.monitors.coverage import LONG_RUN
 from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.identity import RowHasher, numbered_copies
-from coverset._tables.keys import Hashes, id_hashes
+from coverset._tables.keys import Hashes, Keys, id_hashes
 from coverset._tasks.contract import Predictor
 from coverset.cli.audited import Audited, answered_again
 from coverset.cli.cells import are_blank, iso_texts, plain_values
@@ -73,9 +73,17 @@ def read_log(
         assert saved is not None
         result, y, _ = answered_again(log, columns["target"], saved, alpha)
         outcomes = read_outcomes(result._at_level(alpha or USUAL_ALPHA), y)
-        values = np.where(outcomes.known, outcomes.covered, np.nan)
-        alpha, others = result.guarantee.alpha or alpha, np.isnan(values).sum() - outcomes.missing
-        promise = outcomes.guarantee
+        counted = outcomes.known
+        if len(rates := sorted(set(outcomes.class_rates.values()))) < 2:
+            alpha = result.guarantee.alpha or alpha
+        elif alpha in rates and isinstance(truth := outcomes.truth, Keys):
+            has_rate = [outcomes.class_rates.get(label) == alpha for label in truth.labels]
+            counted = counted & np.array(has_rate, bool)[truth.codes]
+        else:
+            problem = f"its classes have the rates {listed(rates)}. Watch each by its own --alpha."
+            raise log.error(None, None, problem)
+        values = np.where(counted, outcomes.covered, np.nan)
+        promise, others = outcomes.guarantee, np.isnan(values).sum() - outcomes.missing
     rows = np.flatnonzero(~np.isnan(values))
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]
