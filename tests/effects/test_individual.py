@@ -152,7 +152,8 @@ def test_the_built_in_model_saves_without_its_rows(built_in, tmp_path):
 def test_an_audit_checks_the_arm_that_each_row_had(built_in, tmp_path, monkeypatch, capsys):
     new, y, t, _ = study(1, 600)
     arm = np.where(t, "drug", "placebo")
-    assert abs(cs.audit(built_in, y, new, treatment=arm).coverage - 0.9) < 0.06
+    sound = cs.audit(built_in, y, new, treatment=arm)
+    assert sound.status == "holds"
     broken = cs.audit(built_in, y + 3 * t, new, treatment=arm, by={"arm": arm})
     assert broken.status == "fails"
     assert "group_by" not in str(broken)
@@ -168,7 +169,7 @@ def test_an_audit_checks_the_arm_that_each_row_had(built_in, tmp_path, monkeypat
     assert np.allclose(pd.read_csv("drug.csv").upper, expected[1].upper)
     capsys.readouterr()
     assert run_command("audit effects.csv --target y --calibration a.cset --json") == 0
-    assert json.loads(capsys.readouterr().out)["coverage"] == pytest.approx(0.9, abs=0.06)
+    assert json.loads(capsys.readouterr().out)["coverage"] == pytest.approx(sound.coverage)
     assert run_command("inspect a.cset") == 0
 
 
