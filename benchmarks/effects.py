@@ -138,17 +138,19 @@ def ihdp(data: Path, runs: int) -> None:
         row(name, mean(own))
 
 
-def arms(rng, X, chance, middle, effect, average):
+def arms(rng, X, chance, middle, effect, average, noise=None):
     """A table with its true models and average effect. The arms lie either side of `middle`."""
     t = 1.0 * (rng.random(len(X)) < chance)
     models = {"control": middle - effect / 2, "treated": middle + effect / 2, "treatment": chance}
-    return X, middle + (t - 0.5) * effect + rng.normal(size=len(X)), t, models, average
+    noise = rng.normal(size=len(X)) if noise is None else noise
+    return X, middle + (t - 0.5) * effect + noise, t, models, average
 
 
-def doses(rng, X, dose, base, effect):
-    t = dose + rng.normal(size=len(X))
+def doses(rng, X, dose, base, effect, noises=None):
+    in_dose, in_outcome = rng.normal(size=(2, len(X))) if noises is None else noises
+    t = dose + in_dose
     models = {"outcome": effect * dose + base, "treatment": dose}
-    return X, effect * t + base + rng.normal(size=len(X)), t, models, effect
+    return X, effect * t + base + in_outcome, t, models, effect
 
 
 def setup_a(rng):
@@ -210,10 +212,55 @@ def patients(rng):
     return arms(rng, X, special.expit(0.8 * risk - 1.3), risk, 1 + age / 2, 1)
 
 
-def coverage(data: Path, runs: int) -> None:
+def hill(rng):
+    """A round hill and a smooth product of three features, under heavy and uneven noise."""
+    x = (X := rng.uniform(-1, 1, (ROWS, 8))).T
+    top, twist = np.exp(-3 * ((x[0] - 0.3) ** 2 + x[1] ** 2)), np.tanh(2 * x[2] * x[3]) * (1 + x[4])
+    chance, noise = special.expit(2 * top + 0.7 * twist - 0.8), rng.standard_t(4, ROWS)
+    return arms(rng, X, chance, 2 * top + twist + x[5], 1 + x[0], 1, noise * (0.8 + 0.4 * x[1]))
+
+
+def loans(rng):
+    """A raw table and a binary outcome: a blank income is a risk, as is debt in some sectors."""
+    income, debt = rng.lognormal(10, 0.6, ROWS), rng.lognormal(9, 0.8, ROWS)
+    sector, years = rng.choice(list("abcdefgh"), ROWS), rng.poisson(4, ROWS)
+    is_blank, is_exposed = rng.random(ROWS) < 0.15, np.isin(sector, list("abc"))
+    columns = {"income": np.where(is_blank, np.nan, income), "debt": debt, "years": years}
+    X = pd.DataFrame(columns | {"sector": sector, "region": rng.choice(["n", "s", None], ROWS)})
+    burden = np.where(is_blank, 1.2, np.tanh(np.log(debt / income) + 1))
+    risk = burden * (0.6 + is_exposed) + (years < 2)
+    chance, middle = special.expit(0.8 * risk - 0.7), 0.1 + 0.8 * special.expit(1.5 * risk - 1)
+    X, _, t, models, truth = arms(rng, X, chance, middle, -0.1, -0.1)
+    return X, 1.0 * (rng.random(ROWS) < middle - 0.1 * (t - 0.5)), t, models, truth
+
+
+def protocol(rng):
+    """A dose set by a tree of rules, three deep, on correlated features. The noise is skewed."""
+    x = (X := rng.multivariate_normal(np.zeros(10), toeplitz(0.4 ** np.arange(10)), ROWS)).T
+    low = np.where(x[2] > -0.3, 2 + (x[6] > 0.4), x[4] > 0)
+    leaf = np.where(x[0] > 0.2, np.where(x[4] > 0.5, 6 + (x[8] < 0), 4 + (x[2] < -0.5)), low)
+    dose = np.array([0, 1, 1.5, 0.5, 1, 2.5, 0, 2])[leaf]
+    base = np.array([0, 1.5, 1, 0, 2, 2.5, 0.5, 3])[leaf] + x[1] / 2
+    return doses(rng, X, dose, base, 1, (rng.normal(size=ROWS), rng.exponential(size=ROWS) - 1))
+
+
+def fertiliser(rng):
+    """A dose that follows a ratio and a ridge across the map, and varies more on rich soil."""
+    x = (X := rng.random((ROWS, 7))).T
+    ridge, ratio = np.cos(6 * np.hypot(x[0], x[1] - 0.5)), (0.2 + x[2]) / (0.4 + x[3])
+    base = ridge * (0.5 + x[4]) + 2 * np.minimum(ratio, 0.5 + x[5]) + x[6]
+    noises = rng.normal(size=ROWS) * (0.4 + x[4]), rng.laplace(size=ROWS) * (0.4 + x[4] / 2)
+    return doses(rng, X, 0.8 * ridge + ratio, base, 0.3, noises)
+
+
+DESIGNS = (setup_a, a_dose, setup_b, setup_c, setup_d, correlated_dose, prices, patients)
+BLIND_DESIGNS = (hill, loans, protocol, fertiliser)  # never tune the models to these
+
+
+def coverage(data: Path, runs: int, designs=DESIGNS) -> None:
     """95% intervals by default: covered; with the true models; without the correction. Then in
     standard errors: the bias beside the true models, the bias unadjusted, and their own error."""
-    for draw in (setup_a, a_dose, setup_b, setup_c, setup_d, correlated_dose, prices, patients):
+    for draw in designs:
         found = []
         for seed in range(FIRST_SEED, FIRST_SEED + runs):
             X, y, t, models, truth = draw(np.random.default_rng(seed))
@@ -230,6 +277,11 @@ def coverage(data: Path, runs: int) -> None:
             hits.append(abs(plain - truth) <= 1.96 * error)
             found.append([*hits, *np.divide(sizes, ours.standard_error)])
         row(draw.__name__, runs, *map(mean, np.transpose(found)))
+
+
+def blind_coverage(data: Path, runs: int) -> None:
+    """The figures of `coverage`, on designs written without sight of the built-in models."""
+    coverage(data, runs, BLIND_DESIGNS)
 
 
 def lei_candes(rng, n, is_correlated, is_varying):
@@ -320,6 +372,7 @@ PARTS = {
     speed: 1,
     ihdp: 1,
     coverage: 250,
+    blind_coverage: 200,
     outcomes: 20,
     nlsm: 12,
 }
