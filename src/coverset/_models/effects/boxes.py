@@ -10,6 +10,7 @@ from coverset._models.effects.relevance import ridge
 
 _MOST_SIDES = 3
 _FOR_A_BOX, _FOR_A_SIDE = 14, 12  # noise variances that it must explain
+_PRIOR_ROWS = 10  # added to the size of a box, so that a few outliers do not make one
 
 
 class Side(NamedTuple):
@@ -45,8 +46,9 @@ def find_boxes(features: Floats, targets: Floats, most: int) -> list[Box]:
         """The box with the best side more, and the sum of squares that it then explains."""
         rows = inside(box, features)
         counts, sums = (np.cumsum(part[order], axis=1) for part in (rows * 1.0, rows * errors))
+        # The totals at or below each threshold, and those above it.
         counts, sums = (np.stack([s[:, :-1], s[:, -1:] - s[:, :-1]]) for s in (counts, sums))
-        gains = sums**2 / (counts * (1 - counts / n) + 10) * is_gap
+        gains = sums**2 / (counts * (1 - counts / n) + _PRIOR_ROWS) * is_gap
         is_above, k, place = map(int, np.unravel_index(gains.argmax(), gains.shape))
         side = Side(k, float(ascending[k, place : place + 2].mean()), bool(is_above))
         return float(gains.max()), (*box, side)

@@ -33,6 +33,7 @@ class MarkingEncoder(NamedTuple):
         totals = np.cumsum([len(one.features) for one in texts])
         few = texts[: np.count_nonzero(totals <= min(_MOST_MARKS, _MOST_CELLS // holdout.n))]
         widths = [np.count_nonzero(scaling[1]) for scaling in encoder.scalings]
+        # A table with nothing to go on is encoded as one constant feature.
         kept = np.repeat([one not in few for one in encoder.columns] or True, widths or 1)
         self = cls(encoder, [replace(one, features=np.eye(len(one.features))) for one in few], kept)
         return self, self._joined(X, features)

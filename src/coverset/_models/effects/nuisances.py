@@ -61,18 +61,20 @@ class NuisanceLearner:
         table = terms.at(features[rows]), outcome[rows], dose[rows], t[rows] if is_chance else None
         slopes = self._slopes(terms, *table, holdout.take(rows).entities)
 
-        def smooth(features: Reals) -> Floats:
+        def regressions(features: Reals) -> Floats:
             parts = blocks(len(features), _BLOCK_ROWS)
             return np.vstack([terms.at(features[part]) @ slopes for part in parts]).T
 
-        expected, base, rise = smooth(features)
-        left, weights = newton_step(expected, t) if is_chance else (dose - expected, None)
-        more_treatment = self._boosted(features, left, weights, holdout)
-        left = outcome - base - rise * dose
-        more_outcome = self._boosted(self._with_arm(features, t), left, None, holdout)
-        expected, base, rise = smooth(features := encoder.encode(new))
-        expected += more_treatment(features)
-        control, treated = (more_outcome(self._with_arm(features, arm)) for arm in (0, 1))
+        expected, base, rise = regressions(features)
+        errors, weights = newton_step(expected, t) if is_chance else (dose - expected, None)
+        treatment_trees = self._boosted(features, errors, weights, holdout)
+        errors = outcome - base - rise * dose
+        outcome_trees = self._boosted(self._with_arm(features, t), errors, None, holdout)
+
+        asked = encoder.encode(new)
+        expected, base, rise = regressions(asked)
+        expected += treatment_trees(asked)
+        control, treated = (outcome_trees(self._with_arm(asked, arm)) for arm in (0, 1))
         return Nuisances(
             expit(expected) if is_chance else t_mean + t_unit * expected,
             y_mean + y_unit * (base + control - rise * t_mean / t_unit),
@@ -89,23 +91,24 @@ class NuisanceLearner:
         entities: Ints | None,
     ) -> Floats:
         """Each term's part in the dose or log odds, in the outcome, and in its rise with dose."""
-        prior = terms.prior()
-        raised = prior.clustered(design, dose, entities)
-        target, variance = (dose, 1.0) if arms is None else (arms, arms.var())
-        of_treatment = Relevance.learn(design, target, raised, is_chance=arms is not None)
-        own, found = terms.main()[: 1 if self.is_linear else None], np.zeros((design.shape[1], 3))
-        design = np.hstack([design, design[:, own] * dose[:, None]])
-        raised = prior.extended(own).clustered(design, outcome, entities)
-        of_outcome = Relevance.learn(design, outcome, raised, is_chance=False)
-        borrowed = np.pad(of_treatment.variances * variance, (0, len(own)))
-        slopes = of_outcome.slopes
-        if not self.is_randomized:
-            slopes = of_outcome.under(_LOOSER * (of_outcome.variances + borrowed))
-        found[:, 0], found[:, 1], found[own, 2] = (
-            of_treatment.slopes,
-            *np.split(slopes, [len(found)]),
+        prior, count = terms.prior(), design.shape[1]
+        target, is_chance = (dose, False) if arms is None else (arms, True)
+        of_treatment = Relevance.learn(
+            design, target, prior.clustered(design, dose, entities), is_chance=is_chance
         )
-        return found
+        modifiers = terms.modifiers()[: 1 if self.is_linear else None]
+        design = np.hstack([design, design[:, modifiers] * dose[:, None]])
+        prior = prior.extended(modifiers).clustered(design, outcome, entities)
+        of_outcome = Relevance.learn(design, outcome, prior, is_chance=False)
+        outcome_slopes = of_outcome.slopes
+        if not self.is_randomized:
+            # The noise of log odds has a variance of about 1 / var(t).
+            borrowed = of_treatment.variances * (target.var() if is_chance else 1.0)
+            variances = of_outcome.variances + np.pad(borrowed, (0, len(modifiers)))
+            outcome_slopes = of_outcome.under(_LOOSER * variances)
+        rises = np.zeros(count)
+        rises[modifiers] = outcome_slopes[count:]
+        return np.column_stack([of_treatment.slopes, outcome_slopes[:count], rises])
 
     def _with_arm(self, features: Reals, arm: Floats | int) -> Reals:
         arms = np.broadcast_to(arm, len(features))

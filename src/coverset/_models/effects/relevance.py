@@ -28,7 +28,8 @@ class Prior(NamedTuple):
         """With copies of some terms at the end, in groups of their own."""
         groups = self.shapes[:, terms].any(axis=1)
         shapes = block_diag(self.shapes, self.shapes[np.ix_(groups, terms)])
-        return type(self)(shapes, np.r_[self.hurdles, np.minimum(1.5 * self.hurdles[groups], 4)])
+        hurdles = np.minimum(1.5 * self.hurdles[groups], 4)  # no search was made for the copies
+        return type(self)(shapes, np.r_[self.hurdles, hurdles])
 
     def clustered(self, design: Floats, target: Floats, entities: Ints | None) -> Self:
         """Times each group's design effect, as the noise of whole entities mimics some terms."""
@@ -36,11 +37,11 @@ class Prior(NamedTuple):
             return self
         scores = (design - design.mean(axis=0)) * (target - target.mean())[:, None]
         scores -= scores.mean(axis=0)
-        totals = (
-            sparse.csr_array((np.ones(len(target)), (entities, np.arange(len(target))))) @ scores
+        members = sparse.csr_array((np.ones(len(target)), (entities, np.arange(len(target)))))
+        by_entity, by_row = (
+            self.shapes @ np.einsum("ij,ij->j", one, one) for one in (members @ scores, scores)
         )
-        seen, plain = (self.shapes @ np.einsum("ij,ij->j", one, one) for one in (totals, scores))
-        return self._replace(hurdles=self.hurdles * np.maximum(seen / (plain + 1e-12), 1))
+        return self._replace(hurdles=self.hurdles * np.maximum(by_entity / (by_row + 1e-12), 1))
 
 
 class Relevance(NamedTuple):
@@ -55,24 +56,27 @@ class Relevance(NamedTuple):
     def learn(cls, design: Floats, target: Floats, prior: Prior, *, is_chance: bool) -> Self:
         """Climb the evidence by MacKay's (1992) fixed point. The first term is the intercept."""
         shapes, hurdles = prior
-        sizes, free = 0.01 / shapes.sum(axis=1).clip(1), np.where(shapes.any(axis=0), _LEAST, _FREE)
+        sizes = 0.01 / shapes.sum(axis=1).clip(1)  # the v of each group
+        floor = np.where(shapes.any(axis=0), _LEAST, _FREE)
         slopes, noise = np.zeros(design.shape[1]), 1.0 if is_chance else 0.5
         slopes[0] = logit(target.mean().clip(1e-3, 1 - 1e-3)) * is_chance
         for turn in range(_ROUNDS):
             if is_chance and turn % 2 == 0:
-                steps, weights = newton_step(odds := design @ slopes, target)
+                odds = design @ slopes
+                steps, weights = newton_step(odds, target)
                 weighted = design * np.sqrt(weights)[:, None]
                 gram, moments = weighted.T @ weighted, (weights * (odds + steps)) @ design
             elif turn == 0:
                 gram, moments = design.T @ design, target @ design
-            variances = (sizes @ shapes + free) / noise
-            on = np.flatnonzero(variances * gram.diagonal() > 0.01)
+            variances = (sizes @ shapes + floor) / noise
+            on = np.flatnonzero(variances * gram.diagonal() > 0.01)  # other slopes are all but 0
             posterior = inverse(gram[np.ix_(on, on)] + np.diag(1 / variances[on]))
             slopes = np.zeros(len(slopes))
             slopes[on] = posterior @ moments[on]
             freedom = (1 - posterior.diagonal() / variances[on]).clip(0)
-            seen = shapes[:, on] @ (slopes[on] / variances[on]) ** 2 / noise
-            sizes *= seen / (hurdles * (shapes[:, on] @ (freedom / variances[on])) + 1e-12)
+            explained = shapes[:, on] @ (slopes[on] / variances[on]) ** 2 / noise
+            by_chance = shapes[:, on] @ (freedom / variances[on])
+            sizes *= explained / (hurdles * by_chance + 1e-12)
             if not is_chance:
                 errors = target - design @ slopes
                 noise = max(float(errors @ errors / max(len(target) - freedom.sum(), 1)), 1e-6)

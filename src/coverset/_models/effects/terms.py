@@ -16,6 +16,10 @@ _MOST_LINES, _MOST_SEARCHED, _MOST_CURVES, _MOST_PAIRS, _MOST_BOXES = 256, 32, 1
 _KNOTS, _WAVES = 17, 8
 _FARTHEST = 8.0  # standard deviations at which a line levels off
 
+# The hurdles of `Prior`. The wider the search that finds a kind of term, the higher is its own.
+_FOR_A_LINE, _FOR_A_BOX, _FOR_ALL_LINES, _FOR_ALL_CURVES = 3, 15, 1.0, 2.0
+_FOR_A_CURVE, _FOR_A_PAIR = [3, 2, 2], [5, 3]  # one for each row of `_OF_CURVE` and `_OF_PAIR`
+
 # The prior variances of a curve's waves, and of the products of two curves' first three terms.
 _SMOOTH, _ROUGH = (np.r_[0, np.arange(1.0, _WAVES + 1) ** -power] for power in (4, 1.5))
 _OF_CURVE = np.array([np.eye(_WAVES + 1)[0], _SMOOTH, _ROUGH])
@@ -36,13 +40,14 @@ class Curve(NamedTuple):
             return self
         self.weights[:2, 0] = np.array([1, -values.mean()]) / values.std()
         if len(knots) > 2:
+            # Natural splines that each bend equally, less their part along the line.
             natural = np.linalg.qr(np.vander(knots, 2), "complete")[0][:, 2:]
-            bending, axes = np.linalg.eigh(natural.T @ self._powers(knots)[:, 2:] @ natural)
-            splines = natural @ axes / np.sqrt(bending.clip(1e-9 * bending[-1]))
+            splines = _whitened(natural, natural.T @ self._powers(knots)[:, 2:] @ natural)
             powers = self._powers(values)
             splines = np.vstack([-ridge(powers[:, :2], powers[:, 2:] @ splines, 1e-9), splines])
-            sizes, axes = np.linalg.eigh((waves := powers @ splines).T @ waves / len(values))
-            splines = (splines @ axes / np.sqrt(sizes.clip(1e-9 * sizes[-1])))[:, ::-1][:, :_WAVES]
+            # For equal bending, the one that varies most is the smoothest.
+            waves = powers @ splines
+            splines = _whitened(splines, waves.T @ waves / len(values))[:, ::-1][:, :_WAVES]
             self.weights[:, 1 : 1 + splines.shape[1]] = splines
         return self
 
@@ -55,6 +60,12 @@ class Curve(NamedTuple):
         return self._powers(values) @ self.weights
 
 
+def _whitened(basis: Floats, gram: Floats) -> Floats:
+    """The `basis` on the axes of its `gram` matrix, least first, each scaled to a size of 1."""
+    sizes, axes = np.linalg.eigh(gram)
+    return np.asarray(basis @ axes / np.sqrt(sizes.clip(1e-9 * sizes[-1])))
+
+
 @dataclass(eq=False, repr=False)
 class Terms:
     """An intercept; lines; boxes; curves of the features and of directions; products of curves.
@@ -64,10 +75,10 @@ class Terms:
 
     scaler: FeatureScaler
     lines: Ints  # the features that get one, most telling first; the first few are searched
-    limits: Floats = field(init=False)
-    directions: Floats = field(init=False)
+    limits: Floats = field(init=False)  # at which each line levels off
+    directions: Floats = field(init=False)  # weights of the searched features, for each target
     curves: list[Curve] = field(init=False)  # of each searched feature, then of each direction
-    bent: list[int] = field(init=False)
+    bent: list[int] = field(init=False)  # the `curves` that are terms; the directions' come first
     pairs: list[tuple[int, int]] = field(init=False)
     boxes: list[Box] = field(init=False)
 
@@ -76,20 +87,28 @@ class Terms:
         """Search the features for what moves a `dose`, or an `outcome` apart from that dose."""
         scaler, targets = FeatureScaler.learn(features), np.column_stack([dose, outcome])
         targets -= targets.mean(axis=0)
-        even, n = scaler.blend(features, np.float32), len(features)
-        telling = np.sum([_evidence(one, targets) for one in (even, abs(even))], axis=0).max(axis=1)
+        blend = scaler.blend(features, np.float32)
+        telling = (_evidence(blend, targets) + _evidence(abs(blend), targets)).max(axis=1)
         self = cls(scaler, np.argsort(-telling, kind="stable")[:_MOST_LINES])
         self.limits = np.array([-_FARTHEST, _FARTHEST])
-        lines, even = self._views(features)
-        self.limits, width = np.array([lines.min(axis=0), lines.max(axis=0)]), even.shape[1]
-        targets[:, 1] -= dose * ridge(np.column_stack([dose, lines]), targets[:, 1], 1.0)[0]
+        lines, tamed = self._views(features)
+        self.limits = np.array([lines.min(axis=0), lines.max(axis=0)])
+        rough_effect = ridge(np.column_stack([dose, lines]), targets[:, 1], 1.0)[0]
+        targets[:, 1] -= rough_effect * dose
         targets /= targets.std(axis=0) + 1e-12
-        slopes = ridge(lines, targets, n / 20)
+        self._find_curves(lines, tamed, targets)
+        self.boxes = find_boxes(tamed, targets, _MOST_BOXES)
+        return self
+
+    def _find_curves(self, lines: Floats, tamed: Floats, targets: Floats) -> None:
+        """Set the `directions` and `curves`, those that are `bent`, and the `pairs` of them."""
+        (n, width), slopes = tamed.shape, ridge(lines, targets, len(lines) / 20)
         errors, searched = targets - lines @ slopes, lines[:, :width]
-        found = map(_direction, [searched] * len(slopes.T), targets.T, errors.T, slopes[:width].T)
-        self.directions = np.column_stack(list(found))
-        self.curves = [Curve.learn(one) for one in (*even.T, *(searched @ self.directions).T)]
-        waves = np.stack(self._waves(lines, even)[:width], axis=1)
+        each_target = zip(targets.T, errors.T, slopes[:width].T, strict=True)
+        self.directions = np.column_stack([_direction(searched, *one) for one in each_target])
+        self.curves = [Curve.learn(one) for one in (*tamed.T, *(searched @ self.directions).T)]
+        waves = np.stack(self._waves(lines, tamed)[:width], axis=1)
+        # Each feature's evidence of a bend, and of a slope, which makes a bend likelier.
         bends = _evidence(waves[..., 1:4].reshape(n, -1), errors).reshape(width, 3, -1)
         bends, slants = bends.sum(axis=1).max(axis=1), n * (slopes[:width] ** 2).max(axis=1)
         bent = np.argsort(-bends - np.minimum(slants / 4, 10), kind="stable")[:_MOST_CURVES]
@@ -97,46 +116,44 @@ class Terms:
         additive = np.hstack([lines, waves[:, bent, :5].reshape(n, -1)])
         errors = targets - additive @ ridge(additive, targets, 10.0)
         self.pairs = _pairs(waves[..., :3], errors, np.argsort(-bends - slants, kind="stable")[:3])
-        self.boxes = find_boxes(even, targets, _MOST_BOXES)
-        return self
 
     def _views(self, features: Reals) -> tuple[Floats, Floats]:
-        """The standard scores; and the searched features, on a scale that evens out their tails."""
+        """The standard scores; and the searched features, on a scale that tames their tails."""
         views, soft = self.scaler.views(features)[..., self.lines], self.scaler.soft_limit
         lines = (soft * np.sinh(views[0] / soft)).clip(*self.limits)
         return lines, views[..., :_MOST_SEARCHED].mean(axis=0)
 
-    def _waves(self, lines: Floats, even: Floats) -> list[Floats]:
+    def _waves(self, lines: Floats, tamed: Floats) -> list[Floats]:
         along = lines[:, :_MOST_SEARCHED] @ self.directions
-        return list(map(Curve.at, self.curves, [*even.T, *along.T]))
+        return list(map(Curve.at, self.curves, [*tamed.T, *along.T]))
 
     def at(self, features: Reals) -> Floats:
         """A column for each term."""
-        lines, even = self._views(features)
-        waves, n = self._waves(lines, even), len(features)
-        jumps = [2.0 * inside(box, even) for box in self.boxes]
+        lines, tamed = self._views(features)
+        waves, n = self._waves(lines, tamed), len(features)
+        jumps = [2.0 * inside(box, tamed) for box in self.boxes]
         pairs = [(waves[j][:, :3, None] * waves[k][:, None, :3]) for j, k in self.pairs]
         curves, products = [waves[k] for k in self.bent], [one.reshape(n, -1) for one in pairs]
         return np.column_stack([np.ones(n), lines, *jumps, *curves, *products])
 
     def prior(self) -> Prior:
-        """The wider the search that found a term, the higher is its hurdle.
+        """A group for each line and box, three for each curve and two for each pair.
 
         The lines also share a variance, as do the features' curves, so that many weak ones count.
         """
-        lines, boxes, width = len(self.lines), len(self.boxes), len(self.directions)
-        own = [np.zeros((0, 1)), np.eye(lines + boxes)]
-        shapes = block_diag(*own, *[_OF_CURVE] * len(self.bent), *[_OF_PAIR] * len(self.pairs))
-        hurdles = [3] * lines + [15] * boxes
-        for k in self.bent:
-            hurdles += [3, 2, 2] if k < width else [2 + width // 2] * 3
-        hurdles += [5, 3] * len(self.pairs)
-        curves = shapes[lines + boxes + 1 :: 3][self.directions.shape[1] : len(self.bent)]
-        shared = shapes[:lines].sum(axis=0), curves.sum(axis=0)
-        return Prior(np.vstack([shapes, *shared]), np.array([*hurdles, 1.0, 2.0]))
+        lines, boxes, (width, sums) = len(self.lines), len(self.boxes), self.directions.shape
+        intercept, singles = np.zeros((0, 1)), np.eye(lines + boxes)
+        curves, pairs = [_OF_CURVE] * len(self.bent), [_OF_PAIR] * len(self.pairs)
+        shapes = block_diag(intercept, singles, *curves, *pairs)
+        smooth = shapes[len(singles) + 1 :: len(_OF_CURVE)][sums : len(curves)]
+        shapes = np.vstack([shapes, shapes[:lines].sum(axis=0), smooth.sum(axis=0)])
+        hurdles = [_FOR_A_LINE] * lines + [_FOR_A_BOX] * boxes
+        hurdles += [2 + width // 2] * len(_OF_CURVE) * sums  # a direction fits `width` numbers
+        hurdles += _FOR_A_CURVE * (len(curves) - sums) + _FOR_A_PAIR * len(pairs)
+        return Prior(shapes, np.array([*hurdles, _FOR_ALL_LINES, _FOR_ALL_CURVES]))
 
-    def main(self) -> Ints:
-        """The terms that an arm may have its own slopes for: those that are few and telling."""
+    def modifiers(self) -> Ints:
+        """The terms that the effect may vary with: the intercept, and a few telling ones."""
         lines, rest = 1 + len(self.directions), len(self.boxes) + (_WAVES + 1) * len(self.bent[:6])
         return np.append(np.arange(lines), 1 + len(self.lines) + np.arange(rest))
 
@@ -151,13 +168,14 @@ def _pairs(waves: Floats, errors: Floats, strongest: Ints) -> list[tuple[int, in
     """The pairs of features whose products go with some errors. The `strongest` need less proof."""
     (n, width, count), p_values = waves.shape, []
     columns = waves.reshape(n, -1)
-    for own in errors.T:
-        sums, squares = (columns.T * own) @ columns, (columns.T * own) ** 2 @ columns**2
+    for error in errors.T:
+        sums, squares = (columns.T * error) @ columns, (columns.T * error) ** 2 @ columns**2
         scores = (sums**2 / (squares + 1e-9)).reshape(width, count, width, count)
         p_values += [chdtrc(k * k, scores[:, :k, :, :k].sum(axis=(1, 3))) for k in (1, 2, 3)]
     least, (first, second) = np.min(p_values, axis=0), np.triu_indices(width, 1)
     least[np.ix_(strongest, strongest)] /= 100
-    best = np.argsort(least := least[first, second], kind="stable")[:_MOST_PAIRS]
+    least = least[first, second]
+    best = np.argsort(least, kind="stable")[:_MOST_PAIRS]
     return [(int(first[k]), int(second[k])) for k in best if least[k] < 2 / len(least)]
 
 
@@ -171,10 +189,13 @@ def _direction(lines: Floats, target: Floats, errors: Floats, slopes: Floats) ->
     for direction in (slopes, axes[:, np.abs(bending).argmax()]):
         for _ in range(5):
             direction = direction / ((lines @ direction).std() or 1.0)
-            gaps = (along := lines @ direction)[:, None] - centres
-            design = np.hstack([np.vander(along, 2), bumps := np.exp(-(gaps**2))])
-            errors = target - design @ (weights := ridge(design, target, 1.0))
+            along = lines @ direction
+            gaps = along[:, None] - centres
+            bumps = np.exp(-(gaps**2))
+            design = np.hstack([np.vander(along, 2), bumps])
+            weights = ridge(design, target, 1.0)
+            errors = target - design @ weights
             tried.append((errors @ errors, direction))
-            rises = lines * (weights[0] - 2 * (gaps * bumps) @ weights[2:])[:, None]
-            direction = direction + ridge(rises, errors, len(direction) * errors.var() + 1e-6)
+            gradients = lines * (weights[0] - 2 * (gaps * bumps) @ weights[2:])[:, None]
+            direction = direction + ridge(gradients, errors, len(direction) * errors.var() + 1e-6)
     return min(tried, key=lambda one: one[0])[1]

@@ -76,6 +76,7 @@ def _predict_fold(
 ) -> Mapping[str, Floats | float]:
     """The built-in "outcome" is that at a dose of 0, and comes with its "rise" for each unit."""
     (holdout, is_held), predicted = job, dict[str, Floats]()
+    # The model of an arm's outcome trains on that arm, and any other on both.
     rows = {name: np.flatnonzero(~is_held & (t == _ARMS.get(name, t))) for name in learners}
     targets = {name: (t if name == "treatment" else y)[own] for name, own in rows.items()}
     if X is None:
@@ -85,11 +86,11 @@ def _predict_fold(
         table = take_rows(X, training), y[training], t[training], holdout.take(training)
         with one_blas_thread():
             expected, control, rise = builtin.predict(*table, held)
-        every = {"treatment": expected, "control": control, "treated": control + rise}
-        predicted = {name: every.get(name, control) for name in names}
+        outcomes = {"outcome": control, "control": control, "treated": control + rise}
+        predicted = {name: expected if name == "treatment" else outcomes[name] for name in names}
         predicted |= {"rise": rise} if "outcome" in names else {}
     for name, learner in learners.items():
         if learner is not None:
-            own = take_rows(X, rows[name]), targets[name], holdout.take(rows[name])
-            predicted[name] = MeanModel.train(learner, *own, builtin.effort.name).predict(held)
+            part = take_rows(X, rows[name]), targets[name], holdout.take(rows[name])
+            predicted[name] = MeanModel.train(learner, *part, builtin.effort.name).predict(held)
     return predicted
