@@ -80,3 +80,17 @@ with config_context(enable_metadata_routing=True):
 model.save(sys.argv[1] + ".again")
 """
     run(script, served / "numbers.cset")
+
+
+def test_importing_scikit_learn_does_not_define_a_users_subclass_again():
+    script = """
+import coverset as cs
+class Registered:
+    names = []
+    def __init_subclass__(cls, name):
+        cls.names.append(name)
+class Mine(cs.ConformalRegressor, Registered, name="mine"): ...
+from sklearn.base import clone
+assert Registered.names == ["mine"] and clone(Mine()).set_fit_request
+"""
+    run(script)

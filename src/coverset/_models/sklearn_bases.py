@@ -37,11 +37,20 @@ _INHERITED = (
 )
 _Waiting = type("_Waiting", (), {name: _Inherited() for name in _INHERITED})
 
+
+class _Defined:
+    """Ends the chain of `__init_subclass__` for a class that has been through the rest of it."""
+
+    def __init_subclass__(cls, *, is_adopted: bool = False, **options: object) -> None:
+        if not is_adopted:
+            super().__init_subclass__(**options)
+
+
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 else:
 
-    class BaseEstimator(_Waiting): ...
+    class BaseEstimator(_Waiting, _Defined): ...
 
     class ClassifierMixin(_Waiting): ...
 
@@ -51,9 +60,9 @@ else:
 def _adopt(home: ModuleType) -> None:
     """Give each stand-in its real base."""
     for stand_in in (ClassifierMixin, RegressorMixin, BaseEstimator):
-        stand_in.__bases__ = (getattr(home, stand_in.__name__),)
+        stand_in.__bases__ = (getattr(home, stand_in.__name__), *stand_in.__bases__[1:])
     for kind in _descendants(BaseEstimator):  # this hook adds `set_fit_request` and its like
-        super(BaseEstimator, kind).__init_subclass__(tag=vars(kind)["_tag"])
+        super(BaseEstimator, kind).__init_subclass__(is_adopted=True)
 
 
 def _descendants(kind: type[object]) -> Iterator[type[object]]:
