@@ -2,11 +2,17 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+Given = ParamSpec("Given")
+Returned = TypeVar("Returned")
 
 _UNSAID: ContextVar[list[str] | None] = ContextVar("unsaid", default=None)
+_SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
 
 
 class InputError(ValueError):
@@ -34,10 +40,28 @@ def warn(message: str) -> None:
     if (unsaid := _UNSAID.get()) is not None:
         unsaid.append(message)
         return
+    if (said := _SAID.get()) is not None:
+        if message in said:
+            return
+        said.add(message)
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("coverset."):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, CoverageWarning, stacklevel=depth)
+
+
+def warns_once(function: Callable[Given, Returned]) -> Callable[Given, Returned]:
+    """Give each warning once a call, though each of several models reads the same table."""
+
+    @wraps(function)
+    def call(*args: Given.args, **kwargs: Given.kwargs) -> Returned:
+        token = _SAID.set(set() if (said := _SAID.get()) is None else said)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _SAID.reset(token)
+
+    return call
 
 
 @contextmanager

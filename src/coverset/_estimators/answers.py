@@ -8,6 +8,7 @@ import numpy as np
 
 from coverset._core.arrays import Floats
 from coverset._core.checks import as_numbers
+from coverset._core.errors import warns_once
 from coverset._core.types import Alpha, Alphas, ArrayLike, Clip, LabelArray, Side
 from coverset._estimators.base import Estimator, as_estimators
 from coverset._models.sklearn_bases import ClassifierMixin, RegressorMixin
@@ -76,6 +77,7 @@ class IntervalEstimator(RegressorMixin, Estimator, Generic[Bounds]):  # type: ig
             self._joined(X, arguments), Question(alpha, delta, False, None, self._workers())
         )
 
+    @warns_once
     def predict_distribution(self, X: ArrayLike, **arguments: ArrayLike) -> Distributions:
         """From a split, the distribution of each target: its CDF, quantiles and exceedances."""
         X, fitted = self._matched(self._joined(X, arguments)), self._learnt

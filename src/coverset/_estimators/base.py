@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from coverset._core.arrays import Floats
 from coverset._core.checks import as_weights
 from coverset._core.draws import read_seed
-from coverset._core.errors import InputError, warn
+from coverset._core.errors import InputError, warn, warns_once
 from coverset._core.frames import is_pandas, is_sparse
 from coverset._core.inputs import Kind
 from coverset._core.labels import from_one_hot
@@ -271,6 +271,7 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         adapted = fitted.adapter.guarantee(alpha) if fitted.adapter and delta is None else None
         return adapted or fitted.deployment.guarantee(fitted.scheme, alpha, delta)
 
+    @warns_once
     def _predict(self, X: ArrayLike) -> Floats:
         X, deployment = self._matched(X), self._learnt.deployment
         pred = deployment.predict(self._learnt.scheme, X)
@@ -278,6 +279,7 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
             deployment.warn_of_lost_columns(self._learnt.scheme, X)
         return pred
 
+    @warns_once
     def _ask(self, X: ArrayLike, ask: Question) -> Found:
         X, fitted = self._matched(X), self._learnt
         if ask.ids is not None:
@@ -315,11 +317,12 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
 
     def _facts(self, alpha: float, delta: float | None) -> Facts:
         model, score = self._model(), self._fitted.scheme.conformity_score()
+        names, unread = self._schema.names, set(self._schema.optional)
         return {
             "model": "built-in" if model is None else type(model).__name__,
             "holds_rows": holds_rows(self),
             "target": self._fitted.targets,
-            "features": self._schema.names,
+            "features": names and [name for name in names if name not in unread],
             "score": score and repr(score),
             "classes": self._known_labels("y") if hasattr(self, "classes_") else None,
         }

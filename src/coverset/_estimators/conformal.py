@@ -8,7 +8,7 @@ import numpy as np
 
 from coverset._core.arrays import Ints
 from coverset._core.checks import require_rows
-from coverset._core.errors import InputError
+from coverset._core.errors import InputError, warns_once
 from coverset._core.holdout import Fold
 from coverset._core.types import Alpha, ArrayLike, Clips
 from coverset._diagnostics.planning import plan
@@ -61,6 +61,7 @@ class HeldOutEstimator(Estimator):
     def _scheme(self) -> type[Scheme]:
         return Split if self.cv is None else Cross
 
+    @warns_once
     def fit(self, X: ArrayLike, y: ArrayLike, **options: object) -> Self:
         """Split the rows, train a copy of the model on one part and calibrate on the other.
 
@@ -90,6 +91,7 @@ class HeldOutEstimator(Estimator):
         self._keep(like, deployment, rows.X, y, settings)
         return checks
 
+    @warns_once
     def calibrate(
         self,
         X: ArrayLike,
@@ -143,6 +145,7 @@ class HeldOutEstimator(Estimator):
         like, deployment, _ = deploy_trained(problem, rows, settings)
         return self._keep(like, deployment, rows.X, y, settings)
 
+    @warns_once
     def update(
         self, X: ArrayLike, y: ArrayLike, *, alpha: Alpha | None = None, **arguments: ArrayLike
     ) -> Self:
@@ -166,7 +169,7 @@ class HeldOutEstimator(Estimator):
         assert isinstance(like, HeldOutScheme)
         like.require_unseen(X, rows.y, "Give only truths that are new.")
         if self.estimator is None:
-            fitted.deployment.warn_of_lost_columns(like, X)
+            self._predict(X)  # for what it says of their cells, as the streams learn in silence
         alphas = [] if alpha is None else np.ravel(alpha).tolist()
         adapter = (fitted.adapter or Adapter()).updated(
             like, fitted.deployment, rows, settings, alphas

@@ -8,7 +8,7 @@ import numpy as np
 
 from coverset._core.arrays import Floats, Ints
 from coverset._core.checks import require_choice
-from coverset._core.errors import InputError, listed, muted, warn
+from coverset._core.errors import InputError, listed, muted, warn, warns_once
 from coverset._core.labels import label_key, label_keys
 from coverset._core.ranks import USUAL_ALPHA, read_level
 from coverset._core.types import Alpha, Alphas, ArrayLike, Label
@@ -193,6 +193,7 @@ class DecidingEstimator(SetEstimator):
             result._asked = {name: value for name, value in asked.items() if value is not None}
         return found
 
+    @warns_once
     def _route(self, X: ArrayLike, decide: Callable[[_Part, Ints | None], Found]) -> Found:
         fitted = self._fitted
         if fitted.adapter is not None:

@@ -55,7 +55,8 @@ def warn_of(tallies: list[Tally], profile: Profile | None, may_lack_key: bool) -
             "these rows are unlike the calibration rows and coverage may not hold. Unless it has "
             "really changed, check its units and its spelling."
         )
-    unseen = remarkable(chain.from_iterable(found), marks.sum())
+    known = int(profile.columns[0].counts.sum()) if profile else 0
+    unseen = remarkable(chain.from_iterable(found), marks.sum(), known)
     _warn_of_unseen(
         [one for one in unseen if one.name not in lost and one.rows > one.is_blank * said],
         marks.sum(),

@@ -15,6 +15,7 @@ from coverset._tables.spelling import is_blank
 
 _MARGIN = 4  # on the share of rare categories, which a row or two may be all that tells
 _FALSE_ALARM = 1e-3  # for a column and a batch
+_MOST_BY_CHANCE = 0.01  # of a batch
 _STRAY_MARKS = " .,;:'\"`*\0"
 
 
@@ -78,13 +79,19 @@ def _count_blanks(cells: Cells) -> int:
     return int(column.flags(is_blank)[column.codes].sum())
 
 
-def remarkable(found: Iterable[Unseen], rows: int) -> Iterator[Unseen]:
-    """Each column's total over the parts of a batch, unless rare categories can account for it."""
+def remarkable(found: Iterable[Unseen], rows: int, known: int) -> Iterator[Unseen]:
+    """Each column's total over the parts of a batch, unless rare categories can account for it.
+
+    Whatever none of the `known` rows had may still turn up once in so many, so a large batch of
+    like rows has a few such cells.
+    """
+    by_chance = rows * min(_MARGIN / max(known, 1), _MOST_BY_CHANCE)
     for _, group in groupby(sorted(found), key=lambda one: (one.place, one.is_blank)):
         from scipy.special import bdtrc
 
         parts = list(group)
         first = max(parts, key=lambda one: (one.is_slip, one.rows))
         count = sum(one.rows for one in parts)
-        if first.is_slip or bdtrc(count - 1, rows, _MARGIN * first.expected) < _FALSE_ALARM:
+        chance = bdtrc(count - 1, rows, _MARGIN * first.expected)
+        if first.is_slip or (count > by_chance and chance < _FALSE_ALARM):
             yield first._replace(rows=count)

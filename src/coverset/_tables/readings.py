@@ -236,7 +236,7 @@ class Reading(Saveable, tag="Reading"):
         if tell and (is_stray := np.isnan(values) & ~column.flags(is_blank)).any():
             strays = listed([column.texts[place] for place in np.flatnonzero(is_stray)])
             remedy = "correct them if they are not"
-            if is_stray[column.codes[0]]:
+            if is_stray[first := column.codes[0]] and first not in column.codes[1:]:
                 remedy += ", and remove row 0 if it is a row of units"
             tell(
                 f"The column {name!r} holds {self.kind}s, but also {strays}. Those cells are read "
