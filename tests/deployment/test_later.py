@@ -16,6 +16,7 @@ from coverset._models.table import TableEncoder
 from coverset._schemes.settings import Question
 
 pytestmark = pytest.mark.filterwarnings("ignore:These rows are plainly unlike")
+after_a_jump = pytest.mark.filterwarnings("ignore:Only .* truths lie in their intervals")
 
 
 def test_backtests_agree_with_refitting_by_hand():
@@ -136,6 +137,7 @@ def adapting(shift=0.0, scale=1.0, **settings):
     return plain(OnX(), **settings).fit(X[:300], y[:300]), X, y
 
 
+@after_a_jump
 @pytest.mark.parametrize(
     ("shift", "scale", "settings"),
     [(4, 1, {}), (0, 3, {"side": "upper"}), (4, 1, {"group_by": lambda X: X.x > 0})],
@@ -153,6 +155,7 @@ def test_truths_restore_coverage(shift, scale, settings):
     assert scale > 1 or cs.mean_width(found) < 3  # it has moved, and not merely grown
 
 
+@after_a_jump
 def test_an_update_is_what_the_stream_would_do_and_asking_changes_nothing():
     model, X, y = adapting(2)
     fitted = model._fitted.deployment.cases["later"].answer(X[300:440], Question(0.1))
@@ -175,6 +178,46 @@ def test_truths_free_later_rows_from_a_stale_model():
     assert cs.coverage(found, y[400:]) > 0.8
 
 
+@pytest.mark.parametrize("unit", [lambda y: 32 + 1.8 * y, lambda y: y + 273])
+def test_truths_that_all_miss_are_warned_of_until_the_answers_have_followed(unit):
+    model, X, y = adapting()
+    model.update(X[300:310], y[300:310])
+    with pytest.warns(cs.CoverageWarning, match="Only 0 of these 200 truths .* other units"):
+        model.update(X[310:510], unit(y[310:510]))
+    model.update(X[510:600], unit(y[510:600]))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, x: np.round(50 + 10 * x + rng.normal(size=len(x))),
+        lambda rng, x: np.maximum(x + 1 + rng.normal(size=len(x)), 0),
+        lambda rng, x: (rng.random(len(x)) < 0.3) * rng.lognormal(x / 2),
+    ],
+    ids=["whole", "floor", "mostly 0"],
+)
+def test_updates_keep_coverage_steady_where_truths_lie_on_the_bounds(draw):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 1))
+    y = draw(rng, X[:, 0])
+    model, covered = fast().fit(X[:1000], y[:1000]), []
+    for rows in np.split(np.arange(2000, 6000), 20):
+        model.update(X[rows], y[rows])
+        covered.append(cs.coverage(model.predict_interval(X[1000:2000]), y[1000:2000]))
+    assert min(covered) > 0.78
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.035)
+
+
+@pytest.mark.parametrize("settings", [{"cv": 2}, {"side": "equal-tailed"}])
+def test_an_update_knows_of_counts_under_folds_and_sides(settings):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 1))
+    y = rng.poisson(np.exp(X[:, 0] / 2))
+    model = fast(**settings).fit(X[:300], y[:300]).update(X[300:400], 3 * y[300:400])
+    assert model.predict_interval(X[400:]).lower.min() == 0
+
+
+@after_a_jump
 def test_an_update_refuses_what_would_mislead_it_and_says_what_it_leaves():
     model, X, y = adapting(2)
     before = copy.deepcopy(model).predict_interval(X[400:410], alpha=0.2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from deployment.tables import fast, visits
+from deployment.tables import OnX, fast, plain, series, visits
 from support import run_command
 
 import coverset as cs
@@ -86,3 +86,34 @@ def test_an_update_warns_of_an_unseen_category_and_of_truths_in_other_units():
     for rows, unit in ((slice(10, 20), 100), (slice(20, 30), 0.001)):
         with pytest.warns(cs.CoverageWarning, match="in other units"):
             model.update(new[rows], unit * (truths[rows] + 20))
+
+
+def test_a_large_batch_may_have_the_few_new_cells_that_chance_brings(model):
+    X = homes(3000, 1)[0]
+    model.predict_interval(X.assign(town=X.town.mask(X.index < 3, "Bodo")))
+    with pytest.warns(cs.CoverageWarning, match="'town' in 40 of 3,000 rows"):
+        model.predict_interval(X.assign(town=X.town.mask(X.index < 40, "Bodo")))
+
+
+def test_a_call_warns_once_though_several_models_read_the_table():
+    X, y = series(330, slope=0)
+    X["rain"] = np.where(X.index % 5, (X.index * 7 % 31).astype(str), "T")
+    model = fast()
+    for call in (
+        lambda: model.fit(X[:300], y[:300]),
+        lambda: model.predict_interval(X[300:]),
+        lambda: model.predict_interval(X[300:]),
+        lambda: model.predict_distribution(X[300:]),
+        lambda: model.update(X[300:], y[300:]),
+    ):
+        with pytest.warns(cs.CoverageWarning) as caught:
+            call()
+        assert [one.filename for one in caught if "but also 'T'" in str(one.message)] == [__file__]
+
+
+def test_truths_in_smaller_units_are_warned_of_though_an_upper_bound_holds_them():
+    X, y = series(330, slope=0)
+    model = plain(OnX(), side="upper").fit(X[:300], y[:300])
+    new = X[300:].assign(x=np.linspace(1.5, 2, 30))
+    with pytest.warns(cs.CoverageWarning, match="times their predictions"):
+        model.update(new, new.x / 1000)

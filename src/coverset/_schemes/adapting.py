@@ -23,15 +23,23 @@ from coverset._schemes.online.sets import OnlineSets
 from coverset._schemes.scheme import HeldOutScheme
 from coverset._schemes.settings import Found, Question, Rows, Settings, each
 from coverset._scores.bands import NestedBands
+from coverset._scores.intervals import Sided
 from coverset._scores.positions import Centrality
 from coverset._storage.saveable import Saveable
 from coverset._tables.identity import RowHasher
 from coverset._tables.keys import read_keys
 from coverset._tables.leak import batch_hash
 from coverset._tables.rows import row_count
+from coverset._tasks.cross.intervals import CrossIntervalCalibration
 from coverset._tasks.intervals import read_clip
 
+OTHER_UNITS = (
+    "That is right if the data changed so much. If they are in other units or belong to other "
+    "rows, go back to the model as it was."
+)
+
 _FEWEST_JUDGED, _UNITS_APART = 10, 10
+_FEWEST_PROMISED, _LEAST_KEPT = 8, 0.2  # hits in a batch, and a share of those
 _MOST_REMEMBERED = 10_000  # batches
 
 
@@ -103,28 +111,36 @@ class Adapter(Saveable, tag="Adapter"):
                     sets.replay(rows.y, proba, delay=delay, series=series)
                 return self
             self._learn_limits(like, rows.y, settings)
-            for found in each(deployment.answer(like, rows.X, Question(levels), levels)):
+            is_whole = _is_whole(like)
+            answers = each(deployment.answer(like, rows.X, Question(levels), levels))
+            for alpha, found in zip(levels, answers, strict=True):
                 assert isinstance(found, Intervals)
-                self._learn_intervals(found, rows.y, series, settings)
-                pred = np.asarray(found.prediction)
-        _warn_of_other_units(rows.y, pred)
+                if alpha == min(levels):
+                    stream = deepcopy(self._steering(alpha))
+                    assert not isinstance(stream, OnlineSets)
+                    widest = self._intervals(found, stream, series, is_whole) if stream else found
+                self._learn_intervals(found, rows.y, series, settings, is_whole)
+        _warn_of_other_units(rows.y, widest, min(levels))
         return self
 
     def _learn_limits(self, like: HeldOutScheme, y: Floats, settings: Settings) -> None:
         low, high = self.limits
-        score = like.conformity_score()
-        score = score.positions.support if isinstance(score, Centrality) else score
-        if not self.streams and isinstance(score, NestedBands):
-            low, high = score.floor, score.cap
+        if not self.streams and (bands := _bands(like)):
+            low, high = min(one.floor for one in bands), max(one.cap for one in bands)
         known = read_clip(settings.clip, y) or (-math.inf, math.inf)
         low, high = low if low <= y.min() else -math.inf, high if y.max() <= high else math.inf
         self.limits = max(low, known[0]), min(high, known[1])
 
     def _learn_intervals(
-        self, found: Intervals, y: Floats, series: list[str] | None, settings: Settings
+        self,
+        found: Intervals,
+        y: Floats,
+        series: list[str] | None,
+        settings: Settings,
+        is_whole: bool,
     ) -> None:
         alpha = found.guarantee.alpha or 0.1
-        centre, scale = self._frame(found)
+        centre, scale = self._frame(found, is_whole)
         if not self.least_scale:
             typical = np.mean(scale[np.isfinite(scale)].tolist() or [0.0]) or abs(y - centre).mean()
             self.least_scale = float(typical) / 20 or 1.0
@@ -134,16 +150,24 @@ class Adapter(Saveable, tag="Adapter"):
         stream = self.streams.setdefault(alpha, OnlineIntervals(alpha=alpha, side=settings.side))
         stream.replay(places, np.zeros(len(y)), delay=len(y), series=series)
 
-    def _frame(self, found: Intervals) -> tuple[Floats, Floats]:
-        """The centre and the half width of each interval. With one bound, they are the point's."""
+    def _frame(self, found: Intervals, is_whole: bool) -> tuple[Floats, Floats]:
+        """The centre and the half width of each interval. With one bound, they are the point's.
+
+        Many truths may lie right on a bound, and a scale just under 1 would drop them all at once.
+        So such bounds move outwards, though not so far as to hold another value.
+        """
         assert found.prediction is not None
         pred = found.prediction
         lower, upper = (np.where(found.empty, pred, end) for end in (found.lower, found.upper))
         is_bounded = np.isfinite(lower) & np.isfinite(upper)
+        margin = np.where(is_bounded, upper / 2 - lower / 2, 0)
+        lower = lower - margin * (lower <= self.limits[0])
+        upper = upper + margin * (upper >= self.limits[1])
         centre = np.where(is_bounded, np.where(is_bounded, lower, 0) / 2 + upper / 2, pred)
-        return centre, np.maximum(
-            np.minimum(abs(upper - centre), abs(centre - lower)), self.least_scale
-        )
+        scale = np.minimum(abs(upper - centre), abs(centre - lower))
+        if is_whole:  # even over rows, with no jump that a prediction's last bits could cross
+            scale = scale + abs(2 * (pred % 1) - 1)
+        return centre, np.maximum(scale, self.least_scale)
 
     def adapted(
         self, like: HeldOutScheme, deployment: Deployment, X: ArrayLike, ask: Question
@@ -169,11 +193,11 @@ class Adapter(Saveable, tag="Adapter"):
                     fill_empty(result, proba)
             elif stream is not None:
                 assert isinstance(result, Intervals)
-                results[place] = self._intervals(result, stream, series)
+                results[place] = self._intervals(result, stream, series, _is_whole(like))
         return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
 
     def _intervals(
-        self, found: Intervals, stream: OnlineIntervals, series: list[str] | None
+        self, found: Intervals, stream: OnlineIntervals, series: list[str] | None, is_whole: bool
     ) -> Intervals:
         names: LabelArray | None = None
         codes: Ints = np.zeros(len(found), np.intp)
@@ -181,12 +205,15 @@ class Adapter(Saveable, tag="Adapter"):
             names, codes = np.unique(series, return_inverse=True)
         count = 1 if names is None else len(names)
         places = stream.predict(np.zeros(count), id=np.zeros(count, int), series=names)
-        centre, scale = self._frame(found)
+        centre, scale = self._frame(found, is_whole)
         is_open = scale == math.inf  # as for a group that calibration never saw
         lower, upper = (
             np.where(is_open, fitted, centre + np.where(is_open, 1, scale) * end[codes])
             for fitted, end in ((found.lower, places.lower), (found.upper, places.upper))
         )
+        # Most truths may lie on a limit, and one far truth must not move an interval off it.
+        lower = np.where(found.lower <= self.limits[0], np.fmin(lower, found.lower), lower)
+        upper = np.where(found.upper >= self.limits[1], np.fmax(upper, found.upper), upper)
         lower, upper = tidy_bounds(
             np.minimum(lower, self.limits[1]), np.maximum(upper, self.limits[0]), self.limits
         )
@@ -199,15 +226,41 @@ class Adapter(Saveable, tag="Adapter"):
         )
 
 
-def _warn_of_other_units(y: Floats, pred: Floats) -> None:
-    """A stream would adapt to them as to any drift, and later answers would be in those units."""
+def _bands(like: HeldOutScheme) -> list[NestedBands]:
+    """The score of each fold, if all know the target's floor, its cap and whether it is whole."""
+    own, found = like.calibrations["coverage"], []
+    folds = own.fold_scores if isinstance(own, CrossIntervalCalibration) else []
+    for score in tuple(folds) or (like.conformity_score(),):
+        score = score.inner if isinstance(score, Sided) else score
+        score = score.positions.support if isinstance(score, Centrality) else score
+        if not isinstance(score, NestedBands):
+            return []
+        found.append(score)
+    return found
+
+
+def _is_whole(like: HeldOutScheme) -> bool:
+    return {one.whole for one in _bands(like)} == {True}
+
+
+def _warn_of_other_units(y: Floats, found: Intervals, alpha: float) -> None:
+    """A stream would adapt to them as to any drift, and later answers would be in those units.
+
+    Most such truths miss the intervals that the model now gives. Where those are wide, or open on
+    one side, only the ratio to the predictions shows it.
+    """
+    hits, promised = np.count_nonzero(found.contains(y)), (1 - alpha) * len(y)
+    assert found.prediction is not None
+    expected = np.fmin(np.fmax(found.prediction, found.lower), found.upper)  # they may have moved
     with np.errstate(all="ignore"):
-        low, high = np.quantile(y / pred, [0.1, 0.9], method="nearest")
-    if len(y) >= _FEWEST_JUDGED and (low > _UNITS_APART or 0 < low <= high < 1 / _UNITS_APART):
-        warn(
-            f"These truths are {low:.3g} to {high:.3g} times their predictions, and later answers "
-            "will follow them. If they are in other units, go back to the model as it was."
-        )
+        low, high = np.quantile(y / expected, [0.1, 0.9], method="nearest")
+    if promised >= _FEWEST_PROMISED and hits < _LEAST_KEPT * promised:
+        sign = f"Only {hits:,} of these {len(y):,} truths lie in their intervals"
+    elif len(y) >= _FEWEST_JUDGED and (low > _UNITS_APART or 0 < low <= high < 1 / _UNITS_APART):
+        sign = f"These truths are {low:.3g} to {high:.3g} times their predictions"
+    else:
+        return
+    warn(f"{sign}, and later answers will follow them. {OTHER_UNITS}")
 
 
 def _require_known(y: LabelArray, classes: LabelArray) -> None:

@@ -1,5 +1,6 @@
 """`coverset update`: let a fitted model take in truths, and adapt."""
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from typer import Option
 
 import coverset as cs
 from coverset.cli import options as opt
-from coverset.cli.output import require_apart, show
+from coverset.cli.output import note, require_apart, show
 
 
 def update(
@@ -35,8 +36,10 @@ def update(
     """
     import numpy as np
 
-    from coverset._core.errors import muted
+    from coverset._core.errors import muted, warn
+    from coverset._core.files import atomic_path
     from coverset._core.labels import factorize
+    from coverset._schemes.adapting import OTHER_UNITS
     from coverset._tables.rows import take_rows
     from coverset.cli.answers import Question, load_predictor
     from coverset.cli.inputs import read_input
@@ -63,8 +66,16 @@ def update(
     rows, y = rows.take(filled), take_rows(y, filled)
     with muted():
         covered = 1 - float(question.ask(rows)[0].losses(y).mean())
-    with rows.naming(y=column):
+    earlier = model.describe()["truths_taken_in"] or 0
+    with rows.naming(y=column), muted() as doubts:
         model.update(question.inputs(rows)["X"], y, alpha=levels)  # type: ignore[arg-type]
+    for doubt in doubts:
+        warn(doubt)
+    if any(OTHER_UNITS in doubt for doubt in doubts) and output.exists() and output.samefile(saved):
+        # A job must go on through a real shift, so it is not refused, but it can be undone.
+        with atomic_path(kept := saved.with_stem(f"{saved.stem}-at-{earlier}-truths")) as partial:
+            shutil.copy(saved, partial)
+        note(f"note: the model as it was is kept in {kept}.")
     model.save(output)
     facts = {
         "saved": str(output),
