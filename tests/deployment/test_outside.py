@@ -2,11 +2,12 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from deployment.tables import Memorising, OnX, plain, series, visits
+from deployment.tables import Memorising, OnX, fast, plain, series, visits
 from scipy import stats
 from sklearn.dummy import DummyRegressor
 from support import run_command
@@ -126,12 +127,38 @@ def test_the_commands_fit_check_predict_and_update_each_case(run):
     written = pd.read_csv("out.csv")
     assert (set(written.answered_as), written.outside.isna().all()) == ({"later"}, True)
     assert "likely cause is time" in run("audit out.csv -t y --calibration m.cset")[0]
-    facts = json.loads(run("update m.cset new.csv --json")[0])
+    fitted = Path("m.cset").read_bytes()
+    out, err = run("update m.cset new.csv --json")
+    assert "other units" in err
+    assert "kept in m-at-0-truths.cset" in err
+    assert Path("m-at-0-truths.cset").read_bytes() == fitted
+    facts = json.loads(out)
     assert (facts["truths"], facts["their_coverage"] < 0.2) == (117, True)
     run("predict m.cset new.csv -o out.csv")
     written = pd.read_csv("out.csv").dropna(subset="y")
     assert written.y.between(written.lower, written.upper).mean() > 0.8
     assert "taken in before" in run("update m.cset new.csv", 2)[1]
+    assert "m.cset has been updated" in run("monitor out.csv -t y --calibration m.cset", 2)[1]
+    written.assign(y=written.y + 20).to_csv("out.csv", index=False)
+    report = " ".join(run("audit out.csv -t y --calibration m.cset")[0].split())
+    assert "each truth as soon as it is known" in report
+    assert "one stretch of rows may fall short" in report
+    assert not re.search("--time|--entity|--calibration", report)
+
+
+def test_codes_and_row_numbers_are_audited_and_inspected_as_the_model_reads_them(run):
+    rng = np.random.default_rng(0)
+    rain = rng.choice(["T", *map(str, range(30))], 300)
+    table = pd.DataFrame({"id": range(300), "x": rng.random(300), "rain": rain})
+    table.assign(y=rng.normal(size=300)).to_csv("t.csv", index=False)
+    refusal = run("fit t.csv -t y -o m.cset", 2)[1]
+    assert all(remedy in refusal for remedy in ("blank", "--text", "--drop"))
+    assert "--decimal" not in refusal
+    run("fit t.csv -t y --text rain --entity none --drop id --effort fast -o m.cset")
+    run("predict m.cset t.csv -o out.csv")
+    assert "missing" not in "".join(run("audit out.csv -t y --by rain --calibration m.cset"))
+    model = fast().fit(table[["id", "x"]], rng.normal(size=300))
+    assert model.describe()["features"] == ["x"]
 
 
 def test_fit_prints_each_class_and_can_be_told_of_a_key(run):

@@ -129,6 +129,7 @@ def audit(
         for name in source.named_columns
         if name not in unsearched and not source.column(name).dtype.is_nested()
     ]
+    coded = _categories(source, saved)
     is_model = saved._schema is not None if saved else bool(source.find("prediction"))
     with source.naming(
         y=target, time=time, entities=entity, **(next(iter(found.levels.values())) if found else {})
@@ -136,8 +137,10 @@ def audit(
         measured = measure(
             result,
             y,
-            X={name.strip(): source.values(name) for name in searched},
-            by={name.strip(): _groups(source, name) for name in source.expand(by)},
+            X={n.strip(): _codes(source, n) if n in coded else source.values(n) for n in searched},
+            by={
+                n.strip(): (_codes if n in coded else _groups)(source, n) for n in source.expand(by)
+            },
             time={n.strip(): source.moments(n) for n in timed} or None,
             alpha=alpha,
             n_calibration=rows,
@@ -159,6 +162,20 @@ def audit(
     if fail_under is not None and (shortfalls := report.shortfalls(fail_under)):
         note(f"Under {100 * fail_under:g}%: {'; '.join(shortfalls[:12])}.")
         raise typer.Exit(1)
+
+
+def _categories(table: "Table", saved: "Predictor | None") -> set[str | None]:
+    """The columns that a model was told to read as categories, however like numbers they look."""
+    if saved is None or (schema := saved._schema) is None:
+        return set()
+    pairs = zip(schema.names or (), schema.kinds or (), strict=False)
+    return {table.find(str(name)) for name, kind in pairs if kind == "category"}
+
+
+def _codes(table: "Table", name: str) -> object:
+    import polars as pl
+
+    return table.categories(name).cast(pl.String).cast(pl.Categorical)
 
 
 def _groups(table: "Table", name: str) -> object:

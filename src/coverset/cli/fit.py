@@ -292,7 +292,9 @@ def read_features(rows: "Table", targets: list[str], drop: Names, text: Names) -
     try:
         X = rows.features({n.strip(): n not in as_text and rows.kind(n) == "number" for n in names})
     except ValueError as error:
-        raise ValueError(f"{error} If the column holds categories, name it with --text.") from None
+        raise ValueError(
+            f"{error} If the column holds categories, name it with --text; --drop leaves it out."
+        ) from None
     return X.with_columns(
         pl.col(name.strip()).cast(pl.String).cast(pl.Categorical)
         for name in as_text

@@ -70,6 +70,7 @@ def monitor(
 
     Later runs need only the log and --state. No row is counted twice.
     """
+    from coverset._diagnostics.monitors.coverage import LONG_RUN
     from coverset._guarantees.combinations import given
     from coverset.cli.audited import promise_of, read_calibration
     from coverset.cli.logs import read_log, row_ids
@@ -121,6 +122,12 @@ def monitor(
             promise = promise_of(saved, level)
         elif kept and saved and saved._schema:  # a model's promise follows the cases in the log
             promise = None
+        if promise is not None and promise.kind == "long-run":
+            raise ValueError(
+                f"{calibration} has been updated, so its promise {LONG_RUN} Give a column of its "
+                "errors as --watch instead or, for answers from before that, --calibration "
+                "with the number of rows that `coverset fit` printed."
+            )
         watcher = _coverage_monitor(kept, level, risk, calibration_rows, promise)
     watcher = watcher if kept is None else _require_same(kept, watcher, state)
 
@@ -137,9 +144,17 @@ def monitor(
     if isinstance(watcher, cs.CoverageMonitor):  # as coverage, beside the coverage measured
         described |= {"promised": 1 - watcher.alpha, "tolerated": 1 - watcher.tolerated}
     shown = {name: fact for name, fact in described.items() if name not in ("holds", "columns")}
-    show({"alarm": watcher.alarm, **facts, **shown}, as_json)
+    show({"alarm": watcher.alarm, **facts, **(shown if as_json else _for_reading(shown))}, as_json)
     if watcher.alarm:
         raise Exit(1)
+
+
+def _for_reading(facts: dict[str, object]) -> dict[str, object]:
+    """What was measured beside what it is held to, less what only a program needs."""
+    first = ("rows", "coverage", "coverage_bounds", "promised", "tolerated")
+    facts = {name: facts[name] for name in (*first, *facts) if name in facts}
+    spare = ["log_evidence", *["cells"] * (facts.get("cells") == 1)]
+    return {name: fact for name, fact in facts.items() if name not in spare}
 
 
 def _load(state: Path | None, named: dict[str, str | None]) -> "Watcher | None":

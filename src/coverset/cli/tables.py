@@ -42,6 +42,7 @@ _REMEDIES = {
     "number": "Correct it, or give the decimal mark with --decimal point or --decimal comma.",
     "date": "Write dates like 2024-01-31.",
 }
+_NO_NUMBER = "Write a number there or, if none is known, leave the cell blank."
 
 
 def read_table(
@@ -286,7 +287,9 @@ class Table:
                 place = (is_fatal if is_fatal.any() else is_stray).arg_true()[0]
                 problem = f"{texts[place]!r} is not a {kind}"
                 if is_fatal.any():
-                    raise self.error(name, int(rows[place]), f"{problem}. {_REMEDIES[kind]}")
+                    is_word = kind == "number" and not re.search(r"\d", texts[place])
+                    remedy = _NO_NUMBER if is_word else _REMEDIES[kind]
+                    raise self.error(name, int(rows[place]), f"{problem}. {remedy}")
                 warn(str(self.error(name, int(rows[place]), f"{problem}. Such cells are missing.")))
         return values
 

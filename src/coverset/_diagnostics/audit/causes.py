@@ -35,6 +35,9 @@ def with_causes(
     """
     if not audit.overall.fails or outcomes.kind not in ("intervals", "sets"):
         return audit
+    clauses = set(outcomes.guarantee.clauses if outcomes.guarantee else ())
+    if "online" in clauses:  # a stream follows any change, and has its own remedy
+        return audit
     import pandas as pd
 
     cells = {str(name): cells_of(values)[outcomes.known] for name, values in columns.items()}
@@ -51,7 +54,6 @@ def with_causes(
             clock if drifts or not clusters else None,
             key if clusters or not drifts else None,
         )
-    clauses = set(outcomes.guarantee.clauses if outcomes.guarantee else ())
     causes = [of_time(str(clock), clauses, options)] if clock else []
     causes += [of_entities(str(key), clauses, options)] if key else []
     if clock and not (key or drifts or "backtest" in clauses):

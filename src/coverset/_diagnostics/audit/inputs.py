@@ -150,7 +150,11 @@ def _standard(
     if rows is not None and (not isinstance(rows, Real) or not float(rows) >= 1):
         raise InputError("n_calibration", f"must be a number of rows, 1 or more, not {rows!r}.")
     rows = rows or (guarantee.n if guarantee else None)
-    if not rows:
+    if guarantee and guarantee.kind == "long-run":
+        notes.append(
+            "The promise is for the long run, so one stretch of rows may fall short of it."
+        )
+    elif not rows:
         notes.append(
             f"The calibration size was not given, so findings allow for the luck of as few as "
             f"{ASSUMED_ROWS:,} rows. Set it with {options.rows}."

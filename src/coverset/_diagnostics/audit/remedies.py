@@ -76,6 +76,11 @@ def remedy(
 def _action(conditions: list[Condition], clauses: set[str], options: Options) -> str:
     """Weights and features are offered to plain splits alone, which are sure to take them."""
     roles = {condition.column.role for condition in conditions}
+    if "online" in clauses and (not conditions or "time" in roles):
+        return (
+            "These answers adapt as truths arrive, and can fall short until then. Give them each "
+            "truth as soon as it is known, or train the model again with the latest rows."
+        )
     if not conditions:
         reweigh = (
             f" If the population has shifted, reweight the calibration rows ({options.shift})."
