@@ -86,3 +86,14 @@ def test_the_features_of_a_few_entities_do_not_foretell_their_random_arms():
     found = cs.average_effect(X, y, treatment=t, entities=school, **ONCE)
     assert found.predictions["treatment"].std() < 0.12
     assert found.predictions["control"].std() < 0.6
+
+
+@pytest.mark.parametrize("stray", [None, 99_999])
+def test_a_long_tail_is_adjusted_for_to_its_end(stray):
+    rng = np.random.default_rng(0)
+    income = np.r_[rng.lognormal(0, 1, 599), 80]
+    t = income / 2 + rng.normal(size=600)
+    y = t + income + rng.normal(size=600)
+    income[0] = stray or income[0]
+    found = cs.average_effect(income[:, None], y, treatment=t, **ONCE)
+    assert abs(found.estimate - 1) < 3 * found.standard_error < 0.2

@@ -7,14 +7,16 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import chdtrc
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, distinct
 from coverset._models.effects.boxes import Box, find_boxes, inside
 from coverset._models.effects.relevance import Prior, ridge
 from coverset._models.scaling import FeatureScaler, Reals
 
 _MOST_LINES, _MOST_SEARCHED, _MOST_CURVES, _MOST_PAIRS, _MOST_BOXES = 256, 32, 12, 8, 4
 _KNOTS, _WAVES = 17, 8
-_FARTHEST = 8.0  # standard deviations at which a line levels off
+_FARTHEST = 8.0  # standard deviations at which a line levels off, unless its tail is long
+_TAIL_START, _FEWEST_IN_TAIL = 8.0, 3  # median deviations, and the distinct values beyond them
+_TAIL_REACH = 20.0  # times the least of the `_FEWEST_IN_TAIL` farthest; a value past that is stray
 
 # The hurdles of `Prior`. The wider the search that finds a kind of term, the higher is its own.
 _FOR_A_LINE, _FOR_A_BOX, _FOR_ALL_LINES, _FOR_ALL_CURVES = 3, 15, 1.0, 2.0
@@ -76,6 +78,7 @@ class Terms:
     scaler: FeatureScaler
     lines: Ints  # the features that get one, most telling first; the first few are searched
     limits: Floats = field(init=False)  # at which each line levels off
+    reaches: Floats = field(init=False)  # of each line's long tail, or 0 if it has none
     directions: Floats = field(init=False)  # weights of the searched features, for each target
     curves: list[Curve] = field(init=False)  # of each searched feature, then of each direction
     bent: list[int] = field(init=False)  # the `curves` that are terms; the directions' come first
@@ -91,6 +94,7 @@ class Terms:
         telling = (_evidence(blend, targets) + _evidence(abs(blend), targets)).max(axis=1)
         self = cls(scaler, np.argsort(-telling, kind="stable")[:_MOST_LINES])
         self.limits = np.array([-_FARTHEST, _FARTHEST])
+        self.reaches = np.array([_reach(one) for one in self._scores(features)[0].T])
         lines, tamed = self._views(features)
         self.limits = np.array([lines.min(axis=0), lines.max(axis=0)])
         rough_effect = ridge(np.column_stack([dose, lines]), targets[:, 1], 1.0)[0]
@@ -117,15 +121,28 @@ class Terms:
         errors = targets - additive @ ridge(additive, targets, 10.0)
         self.pairs = _pairs(waves[..., :3], errors, np.argsort(-bends - slants, kind="stable")[:3])
 
-    def _views(self, features: Reals) -> tuple[Floats, Floats]:
+    def _scores(self, features: Reals) -> tuple[Floats, Floats]:
         """The standard scores; and the searched features, on a scale that tames their tails."""
         views, soft = self.scaler.views(features)[..., self.lines], self.scaler.soft_limit
-        lines = (soft * np.sinh(views[0] / soft)).clip(*self.limits)
-        return lines, views[..., :_MOST_SEARCHED].mean(axis=0)
+        return soft * np.sinh(views[0] / soft), views[..., :_MOST_SEARCHED].mean(axis=0)
+
+    def _views(self, features: Reals) -> tuple[Floats, Floats]:
+        """`_scores`, with lines that level off lest a stray value set their slopes.
+
+        That would leave a long tail confounded, so its line goes on, and takes a stray as missing.
+        """
+        scores, tamed = self._scores(features)
+        lines, long = scores.clip(*self.limits), np.flatnonzero(self.reaches)
+        lines[:, long] = scores[:, long] * (np.abs(scores[:, long]) <= self.reaches[long])
+        return lines, tamed
 
     def _waves(self, lines: Floats, tamed: Floats) -> list[Floats]:
         along = lines[:, :_MOST_SEARCHED] @ self.directions
-        return list(map(Curve.at, self.curves, [*tamed.T, *along.T]))
+        waves = list(map(Curve.at, self.curves, [*tamed.T, *along.T]))
+        if self.reaches.any():  # a direction's line stands in for its features', so it goes on too
+            for k, values in enumerate(along.T, tamed.shape[1]):
+                waves[k][:, 0] = np.vander(values, 2) @ self.curves[k].weights[:2, 0]
+        return waves
 
     def at(self, features: Reals) -> Floats:
         """A column for each term."""
@@ -156,6 +173,15 @@ class Terms:
         """The terms that the effect may vary with: the intercept, and a few telling ones."""
         lines, rest = 1 + len(self.directions), len(self.boxes) + (_WAVES + 1) * len(self.bent[:6])
         return np.append(np.arange(lines), 1 + len(self.lines) + np.arange(rest))
+
+
+def _reach(scores: Floats) -> float:
+    """How far a long tail goes, as of incomes. A rare mark or a code such as 9999 makes none."""
+    gaps = np.abs(scores - np.median(scores))
+    if len(sizes := distinct(gaps)) <= _FEWEST_IN_TAIL:
+        return 0.0
+    far = float(sizes[-_FEWEST_IN_TAIL])
+    return _TAIL_REACH * far if far > _TAIL_START * np.median(gaps[gaps > 0]) else 0.0
 
 
 def _evidence(columns: Reals, errors: Floats) -> Floats:
