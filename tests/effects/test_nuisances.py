@@ -97,3 +97,13 @@ def test_a_long_tail_is_adjusted_for_to_its_end(stray):
     income[0] = stray or income[0]
     found = cs.average_effect(income[:, None], y, treatment=t, **ONCE)
     assert abs(found.estimate - 1) < 3 * found.standard_error < 0.2
+
+
+def test_a_sample_of_a_large_table_is_not_one_entity(monkeypatch):
+    monkeypatch.setattr("coverset._core.holdout.MOST_HELD_OUT", 200)
+    rng, school = np.random.default_rng(0), np.arange(4_000) // 200
+    x, t = rng.normal(size=4_000), school % 2
+    y = x + 5 * t + rng.normal(size=4_000)
+    options = {"entities": school, "model": "partially-linear", "propensity": 0.5}
+    found = cs.average_effect(x, y, treatment=t, **options, **ONCE)
+    assert np.mean((found.predictions["outcome"][:, 0] - x - 2.5) ** 2) < 0.25

@@ -55,9 +55,10 @@ class NuisanceLearner:
         """Train on the rows of `X`, and predict the `new` ones."""
         (outcome, y_mean, y_unit), (dose, t_mean, t_unit) = _standard(y), _standard(t)
         encoder, features = MarkingEncoder.learn(X, np.column_stack([dose, outcome]), holdout)
-        rows = holdout.sample(_SEARCHED_ROWS)
+        by_row = Holdout(holdout.n, holdout.seed)  # whole entities could be few, or of one arm
+        rows = by_row.sample(_SEARCHED_ROWS)
         terms = Terms.learn(features[rows], dose[rows], outcome[rows])
-        rows, is_chance = holdout.sample(), is_marks(t)
+        rows, is_chance = by_row.sample(), is_marks(t)
         table = terms.at(features[rows]), outcome[rows], dose[rows], t[rows] if is_chance else None
         slopes = self._slopes(terms, *table, holdout.take(rows).entities)
 
