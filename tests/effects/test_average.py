@@ -149,6 +149,20 @@ def test_clustered_intervals_of_all_groups_hold_at_once():
     assert_mean_is([trial(seed) for seed in range(300)], 0.8, step=0.2)
 
 
+def test_an_entity_with_many_of_the_rows_does_not_narrow_the_interval():
+    school = np.r_[np.zeros(140, int), np.arange(60)]
+
+    def trial(seed):
+        rng = np.random.default_rng(seed)
+        t, y = rng.permutation(200) % 2, rng.normal(size=200)
+        given = {"control": 0 * y, "treated": 0 * y, "treatment": 0 * y + 0.5}
+        return cs.average_effect(None, y, treatment=t, entities=school, predictions=given)
+
+    effects = [trial(seed) for seed in range(200)]
+    assert np.mean([one.standard_error**2 for one in effects]) == pytest.approx(4 / 200, rel=0.25)
+    assert np.mean([covers(one, 0) for one in effects]) > 0.93
+
+
 class Memory(BaseEstimator):
     """Predicts 1 for a row whose first column it has seen, and else 0."""
 
@@ -218,6 +232,7 @@ def test_the_built_in_models_remove_confounding_from_a_raw_table():
     assert found.sentence.startswith("Setting offer to yes rather than no raises spend by")
     assert "no hidden confounding" in found.guarantee.assumption
     assert found.guarantee.kind == "approximate"
+    assert found.notes[-1].startswith("Adjusting moved the estimate")
     again = cs.average_effect(None, y, treatment=t, predictions=found.predictions)
     assert again.estimate == found.estimate
 

@@ -22,6 +22,13 @@ def fewest_units(arms: Floats, units: Ints) -> int:
     return min(len(distinct(units[arms == arm])) for arm in distinct(arms))
 
 
+def degrees_of_freedom(arms: Floats, units: Ints) -> float:
+    """One less than the `units` of the arm with the fewest. Those of uneven size count as fewer."""
+    sizes = np.bincount(units).astype(np.float64)
+    of_arms = (sizes[distinct(units[arms == arm])] for arm in distinct(arms))
+    return max(min(float(one.sum() ** 2 / (one @ one)) for one in of_arms) - 1, 1.0)
+
+
 def by_group(
     groups: Keys,
     y: Floats,
@@ -52,7 +59,7 @@ def by_group(
         else:
             within = None if entities is None else entities[own]
             solved[label] = (
-                size,
+                degrees_of_freedom(t[own] * bool(arms), units[own]),
                 *pooled([SplitEffect.of(part, within, effect_unit) for part in parts]),
             )
             continue
@@ -60,8 +67,8 @@ def by_group(
     for doubt, named in doubts.items():
         notes.append(f"The effect is not known in the group {listed(named)}, which {doubt}.")
         warn(notes[-1])
-    for label, (size, estimate, error) in solved.items():
-        reach = error * critical_value(alpha, size - 1, len(solved))
+    for label, (freedom, estimate, error) in solved.items():
+        reach = error * critical_value(alpha, freedom, len(solved))
         found[label] = GroupEffect(
             found[label].n, estimate, error, estimate - reach, estimate + reach
         )

@@ -23,7 +23,7 @@ from coverset._diagnostics.effects.balance import (
     refuse_giveaways,
     safe_unit,
 )
-from coverset._diagnostics.effects.groups import by_group, fewest_units
+from coverset._diagnostics.effects.groups import by_group, degrees_of_freedom
 from coverset._diagnostics.effects.overlap import Overlap, most_telling, unexplained_share
 from coverset._diagnostics.effects.records import Effect
 from coverset._guarantees.guarantee import compose
@@ -55,7 +55,7 @@ from coverset._tasks.effects.clauses import propensity_clause
 _MOST_GROUPS, _MOST_CELLS = 1_000, 10**9
 _UNBALANCED = 0.1
 _THIN_OVERLAP = 0.05
-_MUCH_ADJUSTED, _MUCH_FOR_BUILTIN = 3, 20  # standard errors
+_MUCH_ADJUSTED = 3  # standard errors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,8 +125,7 @@ class Study:
         fitted = self._predictions(X, table, is_linear, propensity, predictions)
         searched = survey if is_searched else None
         effect = self._solved(table, fitted, is_linear, propensity is not None, searched)
-        is_builtin = self.outcome_model is None and not predictions
-        much = (_MUCH_FOR_BUILTIN if is_builtin else _MUCH_ADJUSTED) * effect.standard_error
+        much = _MUCH_ADJUSTED * effect.standard_error
         if propensity is None and 0 < much < (moved := abs(effect.estimate - effect.unadjusted)):
             effect.notes.append(
                 f"Adjusting moved the estimate by {moved / effect.standard_error:,.0f} standard "
@@ -205,7 +204,7 @@ class Study:
         splits = [SplitEffect.of(one, entities, unit) for one in moments]
         arms = t if table.treatment.arms else np.zeros(len(t))
         # The fewer entities an arm has, the less sure the standard error is of itself.
-        freedom = math.inf if entities is None else max(fewest_units(arms, entities) - 1, 1)
+        freedom = math.inf if entities is None else degrees_of_freedom(arms, entities)
         groups = {}
         if table.groups is not None:
             keys, kept = (

@@ -74,7 +74,11 @@ class SplitEffect(NamedTuple):
 
     @classmethod
     def of(cls, moments: Moments, entities: Ints | None, unit: float) -> Self:
-        """Solve the moments. The influence of an entity is the sum of its rows'."""
+        """Solve the moments. The influence of an entity is the sum of its rows'.
+
+        An entity draws the estimate towards itself by its share of the rows, which hides that
+        share of its variance.
+        """
         estimate, influence = moments.solved()
         errors, squares = moments.residual**2, moments.squares
         bias, product = math.sqrt(errors.mean() * squares.mean()), errors.mean() * squares.mean()
@@ -83,8 +87,8 @@ class SplitEffect(NamedTuple):
         if entities is None:
             return cls(estimate, bias, both @ both.T, unit)
         both = np.array([np.bincount(entities, one) for one in both])
-        count = np.count_nonzero(np.bincount(entities))
-        return cls(estimate, bias, both @ both.T * count / (count - 1), unit)
+        shown = 1 - np.bincount(entities) / len(entities)
+        return cls(estimate, bias, (both / shown) @ both.T, unit)
 
     def shifted(self, strength: float) -> tuple[float, float]:
         """The estimate plus `strength` times the `bias`, and the variance of that."""
