@@ -104,6 +104,6 @@ def test_a_sample_of_a_large_table_is_not_one_entity(monkeypatch):
     rng, school = np.random.default_rng(0), np.arange(4_000) // 200
     x, t = rng.normal(size=4_000), school % 2
     y = x + 5 * t + rng.normal(size=4_000)
-    options = {"entities": school, "model": "partially-linear", "propensity": 0.5}
-    found = cs.average_effect(x, y, treatment=t, **options, **ONCE)
-    assert np.mean((found.predictions["outcome"][:, 0] - x - 2.5) ** 2) < 0.25
+    found = cs.average_effect(x, y, treatment=t, entities=school, **ONCE)
+    assert found.kept.all()
+    assert abs(found.estimate - 5) < 3 * found.standard_error < 0.2
