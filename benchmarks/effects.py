@@ -253,8 +253,63 @@ def fertiliser(rng):
     return doses(rng, X, 0.8 * ridge + ratio, base, 0.3, noises)
 
 
-DESIGNS = (setup_a, a_dose, setup_b, setup_c, setup_d, correlated_dose, prices, patients)
-BLIND_DESIGNS = (hill, loans, protocol, fertiliser)  # never tune the models to these
+def ripples(rng):
+    """A strong wave whose phase is a product, beside a maximum that a threshold switches on."""
+    x = (X := rng.normal(size=(ROWS, 6))).T
+    both = np.sin(1.5 * x[0] + x[1] * x[2] / 2) + np.maximum(x[3], x[4]) * (x[5] > 0)
+    return doses(rng, X, 0.8 * both, both + x[1] ** 2 / 3, 1)
+
+
+def rules(rng):
+    """Treatment and outcome follow an exclusive or, and a rule with three conditions."""
+    x = (X := rng.random((ROWS, 8))).T
+    either, every = (x[0] > 0.5) ^ (x[1] > 0.4), (x[2] > 0.3) & (x[3] < 0.7) & (x[4] > 0.2)
+    return arms(rng, X, 0.25 + 0.25 * either + 0.25 * every, 1.2 * either + every + x[5], 1, 1)
+
+
+def kang_schafer(rng):
+    """After Kang and Schafer (2007), with more noise: four causes are seen only distorted."""
+    z = rng.normal(size=(8, ROWS))
+    seen = [np.exp(z[0] / 2), z[1] / (1 + np.exp(z[0])) + 10, (z[0] * z[2] / 25 + 0.6) ** 3]
+    X = np.column_stack([*seen, (z[1] + z[3] + 20) ** 2, *z[4:]])
+    chance = special.expit(-z[0] + z[1] / 2 - z[2] / 4 - z[3] / 10).clip(0.1, 0.9)
+    return arms(rng, X, chance, z[0] + z[1:4].sum(axis=0) / 2, 1 + z[1] / 4, 1)
+
+
+def training(rng):
+    """A raw table: those far from mid-career, or whose pay dipped, enrol more and earn less."""
+    age, school, trade = rng.integers(18, 61, ROWS), rng.integers(8, 19, ROWS), rng.choice(5, ROWS)
+    pay = rng.lognormal(10, 0.4, (2, ROWS)) * rng.lognormal(0, 0.3, ROWS)
+    X = pd.DataFrame({"age": age, "school": school, "earlier_pay": pay[0], "last_pay": pay[1]})
+    X["trade"] = np.array(["care", "retail", "office", "building", "transport"])[trade]
+    need = ((age - 42) / 18) ** 2 + 2 * (1 - pay[1] / pay[0]).clip(0) + (school < 12) * (trade < 2)
+    chance, middle = 0.1 + 0.8 * special.expit(1.4 * need - 1.7), np.log(pay[0]) - 0.7 * need
+    return arms(rng, X, chance, middle + school / 10, 0.5 - (age - 39) / 60, 0.5)
+
+
+def smog(rng):
+    """Pollution builds on still, hot or cold days, and heat, cold and damp do their own harm."""
+    x = (X := rng.multivariate_normal(np.zeros(12), toeplitz(0.5 ** np.arange(12)), ROWS)).T
+    heat, cold, still = (x[0] - 0.5).clip(0), (-x[0] - 0.3).clip(0), special.expit(-2 * x[3])
+    dose = still * (1 + heat + cold) + 0.6 * heat + 0.4 * np.abs(x[6]) + x[9] / 4
+    base = 2 * heat * special.expit(x[1]) + cold + still + np.log1p(x[6] ** 2) / 2 + x[10] / 3
+    noises = (rng.gamma(4, 0.5, ROWS) - 2) * (0.6 + still / 2), rng.normal(size=ROWS)
+    return doses(rng, X, dose, base, 0.25, noises)
+
+
+def adverts(rng):
+    """Spending peaks in mid-sized markets and where wealth meets reach; sales saturate in both."""
+    x = (X := np.column_stack([rng.gamma(2, 1, (ROWS, 5)), rng.random((ROWS, 10)) < 0.4])).T
+    niche, match = x[0] * np.exp(1 - x[0] / 1.5) / 1.5, x[1] * x[2] / (3 + x[1] * x[2])
+    dose = 1.5 * niche + 2 * match + x[5] * x[6] + 0.3 * x[7] - np.sqrt(x[3]) / 3
+    base = 2 * niche + np.log1p(x[1] * x[2]) * (0.6 + x[8] / 2) + x[5] * (0.3 + x[6]) - x[3] / 5
+    noises = rng.normal(size=ROWS), rng.standard_t(6, ROWS) * (0.5 + match)
+    return doses(rng, X, dose, base, 0.8, noises)
+
+
+DESIGNS = (setup_a, setup_b, setup_c, setup_d, patients, loans, hill, rules)
+DESIGNS += (a_dose, correlated_dose, prices, fertiliser, protocol, ripples)
+BLIND_DESIGNS = (kang_schafer, training, smog, adverts)  # never tune the models to these
 
 
 def coverage(data: Path, runs: int, designs=DESIGNS) -> None:

@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 
 import coverset as cs
 from coverset._models.effects.nuisances import calibrated
+from coverset._models.effects.products import find_products
 from coverset._models.effects.relevance import Prior, Relevance
 from coverset._models.effects.terms import Curve
 
@@ -50,6 +51,8 @@ def test_chances_that_are_too_sure_are_taken_back():
 CONFOUNDERS = {
     "product": lambda X: X[0] * X[1],
     "box": lambda X: 2.5 * (X[0] > 0) * (X[1] < 0.5),
+    "exclusive or": lambda X: 1.5 * ((X[0] > 0.3) ^ (X[1] > 0)),
+    "three-way product": lambda X: X[0] * X[1] * (X[2] > 0),
     "direction": lambda X: 1.5 * np.sin(X[0] + X[1] - X[2]),
     "many weak ones": lambda X: X[list(range(12))].sum(axis=1) / 8,
     "category": lambda X: np.cos(X.kind.cat.codes) / 2,
@@ -69,6 +72,16 @@ def test_the_two_errors_hardly_go_together(name):
         errors = [found.predictions[key][:, 0] - shared for key in ("outcome", "treatment")]
         biases.append(np.mean(errors[0] * errors[1]) / found.standard_error)
     assert abs(np.mean(biases)) < 0.45
+
+
+def test_a_rule_is_found_though_neither_of_its_features_shows_alone():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 8))
+    rule = (X[:, 2] > 0.1) ^ (X[:, 5] > -0.2)
+    targets = 2 * rule[:, None] + rng.normal(size=(600, 2))
+    first = find_products(X, np.ones((600, 1)), targets, None)[2]
+    assert [one.feature for one in first] == [2, 5]
+    assert [one.threshold for one in first] == pytest.approx([0.1, -0.2], abs=0.03)
 
 
 def test_a_larger_effect_is_not_diluted():

@@ -24,6 +24,16 @@ def takes_every_core(features: Reals) -> bool:
     return features.size >= _THREADED_CELLS and may_use_threads()
 
 
+def _usual_settings(features: Reals) -> dict[str, object]:
+    return {
+        "verbose": -1,
+        "deterministic": True,
+        "force_col_wise": True,
+        "feature_pre_filter": False,
+        "num_threads": 0 if takes_every_core(features) else 1,
+    }
+
+
 @dataclass(eq=False, repr=False)
 class BoostedTrees(Saveable, tag="BoostedTrees"):
     """The mean of one boosted model a fold, as a sum of trees.
@@ -68,14 +78,7 @@ class BoostedTrees(Saveable, tag="BoostedTrees"):
         With `refit`, one model of all the rows, stopped there too, takes the place of their mean.
         """
         lightgbm = import_lightgbm()
-        features = _filled(features, cls.missing)
-        settings = {
-            "verbose": -1,
-            "deterministic": True,
-            "force_col_wise": True,
-            "feature_pre_filter": False,
-            "num_threads": 0 if takes_every_core(features) else 1,
-        } | settings
+        features, settings = _filled(features, cls.missing), _usual_settings(features) | settings
         table = lightgbm.Dataset(features, label, weight=weights, params=settings)
         patience = lightgbm.early_stopping(max(rounds // 12, 10), verbose=False)
         trained = lightgbm.cv(
@@ -97,6 +100,13 @@ class BoostedTrees(Saveable, tag="BoostedTrees"):
         texts = [booster.model_to_string(num_iteration=best) for booster in boosters]
         outputs = boosters[0].num_model_per_iteration()
         return cls.from_texts(texts, outputs), np.concatenate(held_out).reshape(-1, outputs), gain
+
+    @classmethod
+    def grow(cls, features: Reals, label: Floats, rounds: int, settings: dict[str, object]) -> Self:
+        """One model of all the rows, which never stops early."""
+        lightgbm, settings = import_lightgbm(), _usual_settings(features) | settings
+        table = lightgbm.Dataset(_filled(features, cls.missing), label, params=settings)
+        return cls.from_texts([lightgbm.train(settings, table, rounds).model_to_string()], 1)
 
     @classmethod
     def from_texts(cls, texts: list[str], outputs: int) -> Self:

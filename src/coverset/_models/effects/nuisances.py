@@ -25,6 +25,13 @@ from coverset._models.means import is_marks
 from coverset._models.scaling import Reals
 
 _LOOSER = 10.0  # the outcome's prior variances, over those that would predict best
+_LOOSE_ROUNDS, _FEWEST_IN_LEAF = 200, 5
+_LOOSE_TREES = {
+    "learning_rate": 0.22,
+    "extra_trees": True,
+    "feature_fraction_bynode": 0.7,
+    "lambda_l2": 0,
+}
 _OF_CALIBRATION = np.array([1.0, 5, 30, 60])  # prior precisions: of a shift, a tilt and two bends
 _SEARCHED_ROWS, _BLOCK_ROWS, _FEWEST_FOR_TREES = 10_000, 2**13, 200
 
@@ -57,10 +64,10 @@ class NuisanceLearner:
         encoder, features = MarkingEncoder.learn(X, np.column_stack([dose, outcome]), holdout)
         by_row = Holdout(holdout.n, holdout.seed)  # whole entities could be few, or of one arm
         rows = by_row.sample(_SEARCHED_ROWS)
-        terms = Terms.learn(features[rows], dose[rows], outcome[rows])
+        terms = Terms.learn(features[rows], dose[rows], outcome[rows], holdout.take(rows).entities)
         rows, is_chance = by_row.sample(), is_marks(t)
-        table = terms.at(features[rows]), outcome[rows], dose[rows], t[rows] if is_chance else None
-        slopes = self._slopes(terms, *table, holdout.take(rows).entities)
+        sample = terms.at(features[rows]), outcome[rows], dose[rows], t[rows] if is_chance else None
+        slopes = self._slopes(terms, *sample, holdout.take(rows).entities)
 
         def regressions(features: Reals) -> Floats:
             parts = blocks(len(features), _BLOCK_ROWS)
@@ -68,9 +75,9 @@ class NuisanceLearner:
 
         expected, base, rise = regressions(features)
         errors, weights = newton_step(expected, t) if is_chance else (dose - expected, None)
-        treatment_trees = self._boosted(features, errors, weights, holdout)
-        errors = outcome - base - rise * dose
-        outcome_trees = self._boosted(self._with_arm(features, t), errors, None, holdout)
+        treatment_trees = self._boosted(features, errors, weights, holdout, is_loose=False)
+        table = self._with_arm(features, t), outcome - base - rise * dose
+        outcome_trees = self._boosted(*table, None, holdout, is_loose=not self.is_randomized)
 
         asked = encoder.encode(new)
         expected, base, rise = regressions(asked)
@@ -116,9 +123,18 @@ class NuisanceLearner:
         return features if self.is_linear else np.column_stack([features, arms.astype(np.float32)])
 
     def _boosted(
-        self, features: Reals, errors: Floats, weights: Floats | None, holdout: Holdout
+        self,
+        features: Reals,
+        errors: Floats,
+        weights: Floats | None,
+        holdout: Holdout,
+        *,
+        is_loose: bool,
     ) -> Callable[[Reals], Floats]:
-        """Trees that learn what the terms leave, for as long as that helps on a held-out part."""
+        """Trees that learn what the terms leave, for as long as that helps on a held-out part.
+
+        Loose ones overfit on purpose, which takes up signals too weak to be worth predicting.
+        """
         if holdout.n < _FEWEST_FOR_TREES:
             return lambda new: np.zeros(len(new))
         rounds = int(self.effort.boosting_rounds * np.clip(holdout.n / 2_000, 1, 25) ** 0.5)
@@ -129,9 +145,15 @@ class NuisanceLearner:
             "lambda_l2": 1,
             "seed": holdout.seed % 2**31,
         }
-        trees, *_ = BoostedTrees.fit(
-            features, errors, weights, holdout.folds(5)[:1], rounds, settings
-        )
+        if is_loose and (units := len(distinct(holdout.units()))) >= _FEWEST_FOR_TREES:
+            leaves = int(np.clip(holdout.n**0.5 / 2.4, 4, 127))
+            # A leaf of one entity would learn only its noise.
+            fewest = _FEWEST_IN_LEAF * holdout.n // units
+            loose = settings | _LOOSE_TREES | {"num_leaves": leaves, "min_data_in_leaf": fewest}
+            trees = BoostedTrees.grow(features, errors, _LOOSE_ROUNDS, loose)
+        else:
+            folds = holdout.folds(5)[:1]
+            trees = BoostedTrees.fit(features, errors, weights, folds, rounds, settings)[0]
         return lambda new: trees.predict(new)[:, 0]
 
 

@@ -8,18 +8,18 @@ from scipy.linalg import block_diag
 from scipy.special import chdtrc
 
 from coverset._core.arrays import Floats, Ints, distinct
-from coverset._models.effects.boxes import Box, find_boxes, inside
+from coverset._models.effects.products import Product, evaluated, find_products
 from coverset._models.effects.relevance import Prior, ridge
 from coverset._models.scaling import FeatureScaler, Reals
 
-_MOST_LINES, _MOST_SEARCHED, _MOST_CURVES, _MOST_PAIRS, _MOST_BOXES = 256, 32, 12, 8, 4
+_MOST_LINES, _MOST_SEARCHED, _MOST_CURVES, _MOST_PAIRS = 256, 32, 12, 8
 _KNOTS, _WAVES = 17, 8
 _FARTHEST = 8.0  # standard deviations at which a line levels off, unless its tail is long
 _TAIL_START, _FEWEST_IN_TAIL = 8.0, 3  # median deviations, and the distinct values beyond them
 _TAIL_REACH = 20.0  # times the least of the `_FEWEST_IN_TAIL` farthest; a value past that is stray
 
-# The hurdles of `Prior`. The wider the search that finds a kind of term, the higher is its own.
-_FOR_A_LINE, _FOR_A_BOX, _FOR_ALL_LINES, _FOR_ALL_CURVES = 3, 15, 1.0, 2.0
+# The hurdles of `Prior`. A product has already had to pass one in its search.
+_FOR_A_LINE, _FOR_A_PRODUCT, _FOR_ALL_LINES, _FOR_ALL_CURVES = 3, 2, 1.0, 2.0
 _FOR_A_CURVE, _FOR_A_PAIR = [3, 2, 2], [5, 3]  # one for each row of `_OF_CURVE` and `_OF_PAIR`
 
 # The prior variances of a curve's waves, and of the products of two curves' first three terms.
@@ -70,7 +70,7 @@ def _whitened(basis: Floats, gram: Floats) -> Floats:
 
 @dataclass(eq=False, repr=False)
 class Terms:
-    """An intercept; lines; boxes; curves of the features and of directions; products of curves.
+    """An intercept; lines; products; curves of the features and of directions; pairs of curves.
 
     A term that either target calls for is there for both.
     """
@@ -83,10 +83,10 @@ class Terms:
     curves: list[Curve] = field(init=False)  # of each searched feature, then of each direction
     bent: list[int] = field(init=False)  # the `curves` that are terms; the directions' come first
     pairs: list[tuple[int, int]] = field(init=False)
-    boxes: list[Box] = field(init=False)
+    products: list[Product] = field(init=False)
 
     @classmethod
-    def learn(cls, features: Reals, dose: Floats, outcome: Floats) -> Self:
+    def learn(cls, features: Reals, dose: Floats, outcome: Floats, entities: Ints | None) -> Self:
         """Search the features for what moves a `dose`, or an `outcome` apart from that dose."""
         scaler, targets = FeatureScaler.learn(features), np.column_stack([dose, outcome])
         targets -= targets.mean(axis=0)
@@ -101,7 +101,8 @@ class Terms:
         targets[:, 1] -= rough_effect * dose
         targets /= targets.std(axis=0) + 1e-12
         self._find_curves(lines, tamed, targets)
-        self.boxes = find_boxes(tamed, targets, _MOST_BOXES)
+        design = np.column_stack([np.ones(len(lines)), lines[:, :_MOST_SEARCHED]])
+        self.products = find_products(tamed, design, targets, entities)
         return self
 
     def _find_curves(self, lines: Floats, tamed: Floats, targets: Floats) -> None:
@@ -148,30 +149,33 @@ class Terms:
         """A column for each term."""
         lines, tamed = self._views(features)
         waves, n = self._waves(lines, tamed), len(features)
-        jumps = [2.0 * inside(box, tamed) for box in self.boxes]
+        products = 2 * evaluated(self.products, tamed)
         pairs = [(waves[j][:, :3, None] * waves[k][:, None, :3]) for j, k in self.pairs]
-        curves, products = [waves[k] for k in self.bent], [one.reshape(n, -1) for one in pairs]
-        return np.column_stack([np.ones(n), lines, *jumps, *curves, *products])
+        curves, pairs = [waves[k] for k in self.bent], [one.reshape(n, -1) for one in pairs]
+        return np.column_stack([np.ones(n), lines, products, *curves, *pairs])
 
     def prior(self) -> Prior:
-        """A group for each line and box, three for each curve and two for each pair.
+        """A group for each line and product, three for each curve and two for each pair.
 
         The lines also share a variance, as do the features' curves, so that many weak ones count.
         """
-        lines, boxes, (width, sums) = len(self.lines), len(self.boxes), self.directions.shape
-        intercept, singles = np.zeros((0, 1)), np.eye(lines + boxes)
+        lines, products, (width, sums) = len(self.lines), len(self.products), self.directions.shape
+        intercept, singles = np.zeros((0, 1)), np.eye(lines + products)
         curves, pairs = [_OF_CURVE] * len(self.bent), [_OF_PAIR] * len(self.pairs)
         shapes = block_diag(intercept, singles, *curves, *pairs)
         smooth = shapes[len(singles) + 1 :: len(_OF_CURVE)][sums : len(curves)]
         shapes = np.vstack([shapes, shapes[:lines].sum(axis=0), smooth.sum(axis=0)])
-        hurdles = [_FOR_A_LINE] * lines + [_FOR_A_BOX] * boxes
+        hurdles = [_FOR_A_LINE] * lines + [_FOR_A_PRODUCT] * products
         hurdles += [2 + width // 2] * len(_OF_CURVE) * sums  # a direction fits `width` numbers
         hurdles += _FOR_A_CURVE * (len(curves) - sums) + _FOR_A_PAIR * len(pairs)
         return Prior(shapes, np.array([*hurdles, _FOR_ALL_LINES, _FOR_ALL_CURVES]))
 
     def modifiers(self) -> Ints:
         """The terms that the effect may vary with: the intercept, and a few telling ones."""
-        lines, rest = 1 + len(self.directions), len(self.boxes) + (_WAVES + 1) * len(self.bent[:6])
+        lines, rest = (
+            1 + len(self.directions),
+            len(self.products) + (_WAVES + 1) * len(self.bent[:6]),
+        )
         return np.append(np.arange(lines), 1 + len(self.lines) + np.arange(rest))
 
 
