@@ -120,7 +120,7 @@ def test_the_commands_fit_check_predict_and_update_each_case(run):
     assert 0.8 < facts["new_entities"]["measured_coverage"] < 0.98
     others, truth = visits(200, seed=1, each=1)
     found = cs.load("m.cset").predict_interval(others.assign(patient=others.index + 50, year=2013))
-    assert cs.coverage(found, truth) == pytest.approx(0.9, abs=0.08)
+    assert 0.75 < cs.coverage(found, truth) < 1  # with 40 entities, its deviation is 0.05
     assert cs.mean_width(found) == pytest.approx(facts["new_entities"]["mean_width"], rel=0.3)
     out, _ = run("predict m.cset new.csv -o out.csv")
     assert "backtests" in out

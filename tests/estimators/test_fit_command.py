@@ -51,10 +51,10 @@ def test_bad_conditions_are_named_before_any_training(fit):
 
 
 def test_the_check_of_later_dates_is_on_the_latest_rows(fit):
-    late = TABLE.assign(day=np.arange(400), y=TABLE.y + 50 * (TABLE.index >= 385))
+    late = TABLE.assign(day=np.arange(400), y=TABLE.y + 50 * (TABLE.index >= 380))
     facts = fit("--time day", late[::-1])
     assert facts["rows_like_these"]["measured_coverage"] > 0.8
-    assert facts["later_dates"]["measured_coverage"] < 0.85  # 15 of its 100 rows follow the jump
+    assert 0.5 < facts["later_dates"]["measured_coverage"] <= 0.75  # nothing foretold the jump
 
 
 def test_with_a_dropped_time_the_latest_rows_are_checked_and_then_calibrate(fit):

@@ -31,7 +31,7 @@ FEWEST_TO_SPLIT = 150
 """Entities. With fewer, holding some out for good makes intervals about a tenth worse."""
 _RATES = (0, 1, 2, 4, 8, 16, 32, 64)  # at which squared errors may grow, over the longest backtest
 _LEAST_GAIN = 0.01  # in pinball loss, before errors are taken to grow
-_CHECK_FOLDS = 10
+_CHECK_FOLDS, _CHECKED_SHARE, _FEWEST_TIMES = 10, 0.2, 3
 
 
 class Check(NamedTuple):
@@ -67,9 +67,9 @@ class Case(NamedTuple):
     settings: Settings
 
     def check(self, alpha: float) -> Check:
-        """Answer each part of those rows by a calibration on other entities, or on earlier rows."""
+        """Answer each part of those rows by a calibration on other entities."""
         scheme, forecast, rows, settings = self
-        holdout, answered = Holdout(len(rows.y), settings.seed, rows.entities, rows.times), []
+        holdout, answered = Holdout(len(rows.y), settings.seed, rows.entities), []
         with muted():
             for rest, held in holdout.folds(_CHECK_FOLDS):
                 trial = scheme.calibrated_on(forecast.take(rest), rows.take(rest), settings)
@@ -77,7 +77,7 @@ class Case(NamedTuple):
                 found = scheme.problem.answer(
                     trial.calibrations["coverage"],
                     forecast.take(held),
-                    scheme.conditions.of(own.X, own.distances),
+                    scheme.conditions.of(own.X),
                     Question(alpha, ids=own.ids),
                 )
                 answered += [(result, own.y) for result in each(found)]
@@ -133,6 +133,31 @@ def for_later_rows(problem: Problem, rows: Rows, settings: Settings) -> Case:
     return Case(
         scheme.calibrated_on(forecast, held, settings, "backtest"), forecast, held, settings
     )
+
+
+def check_later_rows(
+    problem: Problem, rows: Rows, settings: Settings, alpha: float
+) -> Check | None:
+    """Answer the latest rows by a fit on those before them, if these have times enough.
+
+    The backtests cannot stand in for that fit, as their spread has learnt from every period.
+    """
+    assert rows.times is not None
+    assert settings.clock is not None
+    holdout = Holdout(n := len(rows.y), settings.seed, times=rows.times)
+    earlier, latest = map(rows.take, holdout.split(round(_CHECKED_SHARE * n)))
+    if len(times := np.unique(np.asarray(earlier.times))) < _FEWEST_TIMES or not len(latest.y):
+        return None
+    settings = replace(settings, clock=replace(settings.clock, last=float(times[-1])))
+    with muted():
+        scheme = for_later_rows(problem, earlier, settings).scheme
+        found = problem.answer(
+            scheme.calibrations["coverage"],
+            scheme.forecast(latest.X),
+            scheme.conditions.of(latest.X),
+            Question(alpha, ids=latest.ids),
+        )
+    return Check.of((result, latest.y) for result in each(found))
 
 
 def _cross_fitted(problem: Problem, rows: Rows, settings: Settings) -> tuple[Split, Forecast, Rows]:

@@ -13,7 +13,7 @@ from coverset._guarantees.cases import LATER, LIKE, NEW_ENTITY
 from coverset._models.adapters.bound import unbound
 from coverset._models.effort import Progress
 from coverset._models.training import unused_columns
-from coverset._schemes.cases import Case, Check, for_later_rows, for_new_entities
+from coverset._schemes.cases import Case, Check, check_later_rows, for_later_rows, for_new_entities
 from coverset._schemes.deployment import Deployment
 from coverset._schemes.problems import Problem
 from coverset._schemes.scheme import Scheme, require_enough
@@ -80,15 +80,16 @@ def deploy(
         cases[NEW_ENTITY] = _tried(
             for_new_entities, problem, own, _plain(keyless, NEW_ENTITY), settings
         )
+        if alpha is not None and (case := cases[NEW_ENTITY]):
+            checks[NEW_ENTITY] = case.check(alpha)
     if found.times is not None and settings.decay is None:
         own = rows._replace(times=found.times, entities=None, copies=None)
-        cases[LATER] = _tried(
-            for_later_rows, problem, own, replace(_plain(basis, LATER), unused=unread), None
-        )
+        forward = replace(_plain(basis, LATER), unused=unread)
+        cases[LATER] = _tried(for_later_rows, problem, own, forward, None)
+        if alpha is not None and (check := check_later_rows(problem, own, forward, alpha)):
+            checks[LATER] = check
     for name, case in cases.items():  # only the scheme for like rows needs to know its rows
         deployment.cases[name] = case and replace(case.scheme, trained_on=None, held_out=None)
-    if alpha is not None:
-        checks |= {name: case.check(alpha) for name, case in cases.items() if case}
     return Deployed(like, deployment, checks)
 
 
