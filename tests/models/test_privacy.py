@@ -124,7 +124,7 @@ def test_no_inducing_row_is_near_a_lone_row_or_equals_a_copied_one():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(300, 12)).astype(np.float32)
     features[:30], features[-1] = 0.3, 6
-    drawn = inducing_rows(features, features.astype(float), FeatureScaler.learn(features), rng)
+    drawn = inducing_rows(features, features.astype(float), FeatureScaler.learn(features), 1, rng)
     gaps = np.linalg.norm(features[:, None] - drawn, axis=2).min(axis=1)
     assert gaps[:30].min() > 0.001
     assert gaps[30:].min() > 1

@@ -24,6 +24,8 @@ class Effort:
     kernel_steps: int
     cell_rows: int
     auxiliary_model: bool  # whether a Gaussian process informs the spread of a user's own model
+    draws: int = 1  # inducing rows for each real one
+    care: int = 1  # how many times more slowly the size of the residuals is learnt
     keep_rows: bool = False  # whether that process, and the built-in model's, is the exact one
 
     def suited(self, holdout: Holdout) -> Self:
@@ -42,7 +44,7 @@ class Effort:
 EFFORTS = {
     "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 300, auxiliary_model=False),
     "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 450, auxiliary_model=True),
-    "best": Effort("best", 8, 8, 800, 1200, 128, 400, 1200, auxiliary_model=True),
+    "best": Effort("best", 8, 8, 800, 1200, 128, 400, 600, auxiliary_model=True, draws=3, care=4),
 }
 
 

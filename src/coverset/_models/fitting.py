@@ -124,9 +124,9 @@ def cross_fit_regressor(
         if reads:
             stages.start("the spread")
             scale, support = builtin.scale_, builtin.support_
-            z = scale.forward(pred), scale.forward(truth[rows])
+            z = scale.forward(pred), scale.forward(truth[rows]), scale.forward(support.ends)
             with one_blas_thread():
-                spread, widths = Spread.fit(outputs, *z, holdout.take(rows))
+                spread, widths = Spread.fit(outputs, *z, holdout.take(rows), budget.care)
             scored = ModelWithBands(builtin, scored.score, None, scale, support, spread, reads)
             held_out = HeldOut(scored.held_out(pred, widths, truth[rows]), rows)
     elif isinstance(estimator, Sequence):
@@ -337,7 +337,7 @@ def _with_spread(
             size, sizes = ResidualSize.fit(inputs, y - pred, inputs.shape[1] - 1, holdout)
             scaled = ModelWithScale(model, score, auxiliary, scale, size)
             return scaled, HeldOut(Forecast(pred, sizes), rows)
-        z = scale.forward(support.centre(pred)), scale.forward(y)
-        spread, widths = Spread.fit(outputs, *z, holdout)
+        z = scale.forward(support.centre(pred)), scale.forward(y), scale.forward(support.ends)
+        spread, widths = Spread.fit(outputs, *z, holdout, effort.care)
     banded = ModelWithBands(model, score, auxiliary, scale, support, spread, needs.reads)
     return banded, HeldOut(banded.held_out(pred, widths, y), rows)

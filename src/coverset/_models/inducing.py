@@ -13,9 +13,9 @@ _LEAST_SPREAD = 0.05  # in normal scores, so that not even a row with ten copies
 
 
 def inducing_rows(
-    features: Matrix, places: Floats, scaler: FeatureScaler, rng: np.random.Generator
+    features: Matrix, places: Floats, scaler: FeatureScaler, draws: int, rng: np.random.Generator
 ) -> Matrix:
-    """As many rows as `features`, drawn from summaries of small groups of nearby `places`.
+    """`draws` rows for each of `features`, made from summaries of small groups of nearby `places`.
 
     Each cell is drawn on its own, from its group's mean, variance and share of blanks. So the draws
     say nothing of which values came together in one row.
@@ -26,9 +26,10 @@ def inducing_rows(
         counts = (~np.isnan(own)).sum(axis=0)
         mean = np.nansum(own, axis=0) / np.maximum(counts, 1)
         spread = np.sqrt(np.nansum((own - mean) ** 2, axis=0) / np.maximum(counts, 1))
-        cells = mean + np.maximum(spread, _LEAST_SPREAD) * rng.standard_normal(own.shape)
+        shape = (draws * len(own), own.shape[1])
+        cells = mean + np.maximum(spread, _LEAST_SPREAD) * rng.standard_normal(shape)
         # The mean of a value or two would be those values.
-        is_known = (rng.random(own.shape) * len(own) < counts) & (counts > 2)
+        is_known = (rng.random(shape) * len(own) < counts) & (counts > 2)
         drawn.append(np.where(is_known, cells, np.nan))
     return scaler.from_normal_scores(np.vstack(drawn)).astype(np.float32)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.holdout import Fold, held_rows
+from coverset._models.blurring import rounded
 from coverset._models.optimizers import Adam, Muon
 from coverset._models.scaling import FeatureScaler, Reals
 from coverset._storage.saveable import Saveable
@@ -26,6 +27,7 @@ _BATCHES, _STEPS_A_PASS = (128, 256), 100  # a batch grows with the table, withi
 _BLOCK_ROWS = 64  # predicted at once, so that their layers stay in the cache
 _CHECKS = 15  # how often in a run the held-out rows are scored
 _PATIENCE = 6  # checks without a better score that end a run
+_ROOM = 0.1  # how far an output may leave its range in training, as a share of that
 
 
 @dataclass(eq=False, repr=False)
@@ -41,6 +43,7 @@ class Networks(Saveable, tag="Networks"):
     waved: list[int] = field(default_factory=list)
     frequencies: tuple[float, ...] = (1.5, 3.5, 8.0)
     height: float = 0.15  # higher waves are overfitted
+    limits: Floats | None = None  # of each output, which would grow without end on a far row
 
     @classmethod
     def fit(
@@ -75,7 +78,10 @@ class Networks(Saveable, tag="Networks"):
             [layer if k % 2 else layer[0] for k, layer in enumerate(member)]
             for member in zip(*layers, strict=True)
         ]
-        return self, held_out.astype(np.float64)
+        held_out = held_out.astype(np.float64)
+        room = _ROOM * np.ptp(held_out, axis=0)
+        self.limits = rounded(np.array([held_out.min(0) - room, held_out.max(0) + room]), room)
+        return self, held_out
 
     def _inputs(self, features: Reals, dtype: type[np.floating] = np.float64) -> Reals:
         blended = self.scaler.blend(features, dtype)
@@ -91,7 +97,8 @@ class Networks(Saveable, tag="Networks"):
         total = np.empty((len(inputs), layers[-1].shape[-1]))
         for rows in blocks(len(inputs), _BLOCK_ROWS):
             _forward(layers, inputs[rows])[0][-1].sum(axis=0, out=total[rows])
-        return total / len(self.members)
+        total /= len(self.members)
+        return total if self.limits is None else total.clip(*self.limits, out=total)
 
     @cached_property
     def _stacked(self) -> Layers:

@@ -57,24 +57,27 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         cell_rows: int,
         rng: np.random.Generator,
         neighbours: int,
+        draws: int = 1,
     ) -> tuple[Self, Floats, Floats]:
         """The model, and each row's leave-one-out prediction and neighbourhood.
 
-        The covariance is learnt from the `learning` rows alone.
+        The covariance is learnt from the `learning` rows alone. A sparse process makes up `draws`
+        inducing rows for each real one.
         """
         scaler = FeatureScaler.learn(features)
         views = scaler.views(features)
         covariance = Covariance.learn(views[:, learning], target[learning], steps, rng)
         points = covariance.embed(views)
         places = covariance.flattened(points)
-        centres, basis = _centres(places, cell_rows, rng), cls._basis(features, places, scaler, rng)
+        centres = _centres(places, cell_rows, rng)
+        basis = features if cls._holds_rows else inducing_rows(features, places, scaler, draws, rng)
         self = cls(scaler, covariance, basis, None, centres, [], [], neighbours)
         self.target = target[:, 0] if neighbours and self._holds_rows else None
         left_out, around = self._blank(len(target), target.shape[1], True)
         owners, cells = _cells(places, centres, cell_rows)
         bases = cells
         if basis is not features:
-            _, bases = _cells(covariance.flattened(self._points), centres, cell_rows)
+            _, bases = _cells(covariance.flattened(self._points), centres, cell_rows * draws)
         self.cells = [cell.astype(np.int32) for cell in bases]
         for k, cell in enumerate(cells):
             stop_if_abandoned()
@@ -86,13 +89,6 @@ class LocalProcess(Saveable, tag="LocalProcess"):
                 around[cell[own]] = self.neighbourhoods(similar[own], k, seen)
             self._fill(left_out, around, np.setdiff1d(np.flatnonzero(owners == k), cell), points, k)
         return self, left_out, around
-
-    @staticmethod
-    def _basis(
-        features: Matrix, places: Floats, scaler: FeatureScaler, rng: np.random.Generator
-    ) -> Matrix:
-        """The rows that are kept, to compare new ones with."""
-        return features
 
     def _solve(
         self, similar: Floats, target: Floats, noise: Floats, own: Ints, k: int
@@ -197,8 +193,6 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
     _holds_rows: ClassVar[bool] = False
     _means: dict[int, Floats] = field(default_factory=dict, init=False)
 
-    _basis = staticmethod(inducing_rows)
-
     def _solve(
         self, similar: Floats, target: Floats, noise: Floats, own: Ints, k: int
     ) -> tuple[Floats, Floats | None]:
@@ -243,15 +237,18 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
         """The model, and the predictions and (for one output) neighbourhoods of held-out rows."""
         rng, folds = np.random.default_rng(holdout.seed), holdout.folds(effort.folds)
         neighbours = LocalProcess.neighbours * (target.shape[1] == 1)
+        # Real rows repay large cells, and so do classes, which share one solve.
+        is_large = effort.keep_rows or target.shape[1] > 2
+        cell_rows, draws = (
+            (2 * effort.cell_rows, 1) if is_large else (effort.cell_rows, effort.draws)
+        )
 
         def fit(
             rows: Ints, learning: Ints | slice, steps: int, neighbours: int
         ) -> tuple[LocalProcess, Floats, Floats]:
             table = features[rows], target[rows], weights[rows]
             kind = LocalProcess if effort.keep_rows else SparseProcess
-            # Real rows repay large cells, and so do classes, which share one solve.
-            cell_rows = effort.cell_rows * (2 if effort.keep_rows or target.shape[1] > 2 else 1)
-            return kind.fit(*table, learning, steps, cell_rows, rng, neighbours)
+            return kind.fit(*table, learning, steps, cell_rows, rng, neighbours, draws)
 
         rows, steps, every = holdout.sample(), effort.kernel_steps, slice(None)
         if not holdout.is_by_row:  # leave-one-out would see a row's own entity, or later rows

@@ -13,7 +13,7 @@ from coverset._storage.saveable import Saveable
 
 _FEWEST_FOR_LINE, _MOST_FOR_LINE = 40, 800
 _FEWEST_FOR_TREES, _FEWEST_AFTER_LINE = 60, 200
-_FOLDS, _LINE_FOLDS, _MOST_FREED = 4, 8, 3
+_FOLDS, _ROUNDS, _LINE_FOLDS, _MOST_FREED = 4, 110, 8, 3
 _PREDICTION_VARIANCE, _OTHERS_VARIANCE = 0.25, 0.06  # of the log size, in the prior
 
 
@@ -82,7 +82,7 @@ class ResidualSize(Saveable, tag="ResidualSize"):
 
     @classmethod
     def fit(
-        cls, inputs: Reals, residuals: Floats, prediction: int, holdout: Holdout
+        cls, inputs: Reals, residuals: Floats, prediction: int, holdout: Holdout, care: int = 1
     ) -> tuple[Self, Floats]:
         """The model, and each row's size: out of fold, for the rows that a fold holds out."""
         rows, sizes, holdout = len(residuals), np.abs(residuals), holdout.in_blocks()
@@ -99,7 +99,7 @@ class ResidualSize(Saveable, tag="ResidualSize"):
             return self, mean * factors
         settings = {
             "objective": "gamma",
-            "learning_rate": 0.13,
+            "learning_rate": 0.13 / care,
             "num_leaves": int(np.clip(rows**0.5 / 6, 3, 31)),
             "min_data_in_leaf": min(20, rows // 8),
             "feature_fraction": 0.5,
@@ -108,8 +108,10 @@ class ResidualSize(Saveable, tag="ResidualSize"):
             "max_delta_step": 3,
             "seed": holdout.seed % 2**31,
         }
-        folds, held_out = holdout.folds(_FOLDS), np.full(rows, np.nan)
-        self.trees, logs, _ = BoostedTrees.fit(inputs, label / factors, None, folds, 110, settings)
+        folds, held_out = holdout.folds(_FOLDS * min(care, 2)), np.full(rows, np.nan)
+        self.trees, logs, _ = BoostedTrees.fit(
+            inputs, label / factors, None, folds, _ROUNDS * care, settings
+        )
         held_out[held_rows(folds)] = mean * factors[held_rows(folds)] * np.exp(logs[:, 0])
         held_out[np.isnan(held_out)] = self.predict(inputs[np.isnan(held_out)])
         return self, held_out

@@ -1,5 +1,6 @@
 """How far the target may lie from a prediction, learnt from out-of-fold residuals."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,17 +13,19 @@ from coverset._models.ensemble import MemberOutputs
 from coverset._models.network import Loss, Networks
 from coverset._models.process import VARIANCES
 from coverset._models.scaling import Reals
+from coverset._models.shape import ShapeLine
 from coverset._models.size import ResidualSize
 from coverset._storage.saveable import Saveable
 
-_FEWEST_FOR_SHAPE = 800
+_FEWEST_FOR_LINE, _FEWEST_FOR_NETWORK = 150, 800
+_FEWEST_OF_A_SIZE, _FEWEST_COPIES = 10, 5
 _FOLDS = 4
 _PRIOR_ROWS = 10  # a tail with this many rows is trusted as much as the default shape
 
 
 @dataclass(eq=False, repr=False)
 class Spread(Saveable, tag="Spread"):
-    """Quantiles of the residual: a size, times a common shape, times a network's factors.
+    """Quantiles of the residual: a size, times a common shape, times each row's factors.
 
     The size is learnt first, since it draws on every row where a tail quantile draws on few.
     The quantiles come in columns: those below the prediction at each level, then those above.
@@ -38,35 +41,60 @@ class Spread(Saveable, tag="Spread"):
     gap_floor: float = 0.01
     neighbours_spanned: int = 20
     neighbours_averaged: tuple[int | None, ...] = (3, 10, None)
+    line: ShapeLine | None = None  # gives the factors where there is no `network`
+    most_size: float = math.inf
 
     @classmethod
     def fit(
-        cls, outputs: MemberOutputs, pred: Floats, y: Floats, holdout: Holdout
+        cls,
+        outputs: MemberOutputs,
+        pred: Floats,
+        y: Floats,
+        ends: Floats,
+        holdout: Holdout,
+        care: int,
     ) -> tuple[Self, Floats]:
         """Learn from rows that neither `pred` nor `outputs` were trained on.
 
+        `ends` are the floor and the cap of `y`, if it has them. See `Effort` for `care`.
         It gives those rows' `half_widths` too, each from the folds that held the row out.
         """
         self, holdout = cls(ResidualSize(1.0), np.empty(0)), holdout.in_blocks()
         difficulty = self._difficulty(outputs, pred)
+        if outputs.by_member:
+            difficulty = _alike_for_copies(difficulty, outputs.features)
         inputs = np.hstack([outputs.features, difficulty])
-        self.size, sizes = ResidualSize.fit(inputs, y - pred, outputs.features.shape[1], holdout)
+        self.size, sizes = ResidualSize.fit(
+            inputs, y - pred, outputs.features.shape[1], holdout, care
+        )
+        if outputs.by_member:  # on a far row their gaps are wild, and so would its size be
+            self.most_size = float(np.sort(sizes)[-_FEWEST_OF_A_SIZE:][0])
+            sizes = np.minimum(sizes, self.most_size)
         ratios = (y - pred) / sizes
         self.shape = _common_shape(ratios, np.array(self.levels) / 2)
         widths = sizes[:, None] * self.shape
-        if len(pred) >= _FEWEST_FOR_SHAPE:
+        loss = self._loss(ratios, np.abs(pred[:, None] - ends) / sizes[:, None], sizes)
+        if len(pred) >= _FEWEST_FOR_NETWORK:
             folds = replace(holdout, seed=holdout.seed + 1).folds(_FOLDS)
-            inputs, loss = np.column_stack([difficulty, np.log(sizes)]), self._loss(ratios, sizes)
-            layers = [32, 32, len(self._modes)]
+            inputs, layers = (
+                np.column_stack([difficulty, np.log(sizes)]),
+                [32, 32, len(self._modes)],
+            )
             self.network, modes = Networks.fit(inputs, loss, folds, layers, 300, 0.02, holdout.seed)
             widths[held_rows(folds)] *= self._factors(modes)
+        elif len(pred) >= _FEWEST_FOR_LINE:
+            self.line = ShapeLine.fit(pred, sizes, ends, loss, len(self._modes))
+            widths *= self._factors(self.line.predict(pred, sizes))
         return self, self._nested(widths)
 
     def half_widths(self, outputs: MemberOutputs, pred: Floats) -> Floats:
         """How far each band reaches below and above `pred`, shaped (side, row, level)."""
         difficulty = self._difficulty(outputs, pred)
         sizes = self.size.predict(np.hstack([outputs.features, difficulty]))
+        sizes = np.minimum(sizes, self.most_size)
         widths = sizes[:, None] * self.shape
+        if self.line is not None:
+            widths *= self._factors(self.line.predict(pred, sizes))
         if self.network is not None:
             inputs = np.column_stack([difficulty, np.log(sizes)])
             widths *= self._factors(self.network.predict(inputs))
@@ -112,18 +140,37 @@ class Spread(Saveable, tag="Spread"):
         most = self.most_log_factor
         return np.asarray(np.exp(np.clip(outputs @ self._modes, -most, most)))
 
-    def _loss(self, ratios: Floats, sizes: Floats) -> Loss:
-        """The pinball loss of each quantile, as in the interval score (Gneiting, Raftery 2007)."""
+    def _loss(self, ratios: Floats, rooms: Floats, sizes: Floats) -> Loss:
+        """The pinball loss of each quantile, as in the interval score (Gneiting, Raftery 2007).
+
+        A band costs nothing past the floor or the cap, which are `rooms` sizes away.
+        """
+        rooms = np.repeat(rooms, len(self.levels), axis=1)
         # The root weighs hard rows between counting each row once and counting it by its width.
         weights, tails = np.sqrt(sizes) / np.sqrt(sizes).mean(), np.tile(self.levels, 2) / 2
 
         def loss(outputs: Reals, rows: Ints) -> tuple[float, Reals]:
             widths, cost = self.shape * self._factors(outputs), weights[rows, None] / np.sqrt(tails)
+            is_free = widths < (room := rooms[rows])
+            widths = np.where(is_free, widths, room)
             excess = self._modes[1] * ratios[rows, None] - widths
             mean = float((cost * (tails * widths + np.maximum(excess, 0))).mean())
-            return mean, (cost * widths * (tails - (excess > 0))) @ self._modes.T
+            return mean, (cost * is_free * widths * (tails - (excess > 0))) @ self._modes.T
 
         return loss
+
+
+def _alike_for_copies(clues: Floats, features: Reals) -> Floats:
+    """Rows with the same features get their mean clues, where they are many.
+
+    Their leave-one-out predictions differ only by their own targets, which the size would learn.
+    """
+    keys = (np.nan_to_num(features, nan=np.pi) * np.sqrt(np.arange(features.shape[1]) + np.e)).sum(
+        1
+    )
+    _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    means = np.column_stack([np.bincount(kinds, clue) / counts for clue in clues.T])
+    return np.where(counts[kinds, None] < _FEWEST_COPIES, clues, means[kinds])
 
 
 def _common_shape(ratios: Floats, tails: Floats) -> Floats:

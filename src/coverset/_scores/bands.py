@@ -37,6 +37,11 @@ class NestedBands(IntervalScore, tag="NestedBands"):
     cap: float = math.inf
     whole: bool = False
 
+    @property
+    def ends(self) -> Floats:
+        """The floor and the cap."""
+        return np.array([self.floor, self.cap])
+
     def centre(self, pred: Floats) -> Floats:
         """Where the bands of each prediction start: at the nearest value within the range."""
         return np.asarray(np.minimum(np.maximum(pred, self.floor), self.cap))

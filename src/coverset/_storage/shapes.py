@@ -60,6 +60,7 @@ RULES = {
     "Renumbered": "classes_ +",
     "RiskCalibration": "candidates c; rules.candidates _ 0..c",
     "SetCalibration": "classes c; rules.class_weights c",
+    "ShapeLine": "ends 2; limits 2 4; slopes 4 4; intercept 4",
     "SizeLine": "scaler.centre f; scaler.gapped g; slopes f+g+1",
     "Spread": "levels l; shape l+l",
     "TableEncoder": "columns c; scalings c 2 _",

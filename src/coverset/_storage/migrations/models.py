@@ -1,5 +1,7 @@
 """Steps for the trained models."""
 
+import math
+
 from coverset._storage.migrations import Record, retag, step, supply
 
 retag(1, Committee="Ensemble", Processes="GaussianProcess", Smoother="FeatureScaler")
@@ -17,12 +19,13 @@ supply(1, "Covariance", noise_floor=1e-5, jitter=1e-6)
 supply(1, "LadderForecaster", band_level=0.1, least_gap=1e-12)
 supply(1, "LocalProcess", conditioned_on=20, averaged=8)
 supply(1, "LocalProcess", variance_floor=0.1, digits=10)
-supply(1, "Networks", waved=[], frequencies=(), height=0.0)
+supply(1, "Networks", waved=[], frequencies=(), height=0.0, limits=None)
 supply(1, "Size", line=None)
 supply(1, "Smoother", soft_limit=5.0, mark=2.0)
 supply(1, "Spread", levels=(0.5, 0.2, 0.1, 0.05, 0.02, 0.005), growth=1.05, tail_tilt=0.5)
 supply(1, "Spread", most_log_factor=5.0, gap_floor=0.01)
 supply(1, "Spread", neighbours_spanned=20, neighbours_averaged=(3, 10, None))
+supply(1, "Spread", line=None, most_size=math.inf)
 supply(1, "TargetScale", most_log=200.0)
 
 
