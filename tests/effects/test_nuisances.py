@@ -84,6 +84,15 @@ def test_a_rule_is_found_though_neither_of_its_features_shows_alone():
     assert [one.threshold for one in first] == pytest.approx([0.1, -0.2], abs=0.03)
 
 
+def test_hundreds_of_categories_are_adjusted_for():
+    rng = np.random.default_rng(0)
+    place = rng.integers(300, size=3_000)
+    t, y = rng.normal(size=300)[place] + rng.normal(size=(2, 3_000))
+    X = {"place": [f"p{k}" for k in place]}
+    found = cs.average_effect(X, y + t, treatment=t, **ONCE)
+    assert abs(found.estimate - 1) < 3 * found.standard_error < 0.1 < found.unadjusted - 1.3
+
+
 def test_a_larger_effect_is_not_diluted():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 3))

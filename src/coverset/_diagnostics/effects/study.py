@@ -36,6 +36,7 @@ from coverset._schemes.effects.crossfit import cross_fit
 from coverset._schemes.settings import Workers
 from coverset._tables.columns import declared_categories
 from coverset._tables.keys import Keys, read_keys
+from coverset._tables.records import read_records
 from coverset._tables.rows import shared_index
 from coverset._tables.structure.found import find_structure, is_auto
 from coverset._tables.structure.survey import Column, Survey
@@ -94,6 +95,10 @@ class Study:
         predictions: Mapping[str, ArrayLike],
     ) -> Effect:
         """The effect, with all that was checked on the way."""
+        if isinstance(X, dict) and (columns := read_records(X)):
+            import pandas as pd
+
+            X = pd.DataFrame(columns)
         is_searched = isinstance(entities, str) and is_auto(entities)
         rows = {"y": y, "treatment": treatment, "groups": groups}
         rows |= {"entities": None if is_searched else entities}

@@ -76,11 +76,20 @@ class NuisanceLearner:
         expected, base, rise = regressions(features)
         errors, weights = newton_step(expected, t) if is_chance else (dose - expected, None)
         treatment_trees = self._boosted(features, errors, weights, holdout, is_loose=False)
-        table = self._with_arm(features, t), outcome - base - rise * dose
+        if unmarked := list(encoder.unmarked(X, new)):
+            # As new rows get them, whose categories' means are not cross-fitted.
+            _, base, rise = regressions(features := encoder.encode(X))
+        errors, asked = outcome - base - rise * dose, encoder.encode(new)
+        more_base, more_rise = np.zeros(len(asked)), 0.0
+        for codes, new_codes in unmarked:
+            offsets, slope = _fixed_effects(codes, errors, dose)
+            errors -= offsets[codes] + slope * dose
+            more_base, more_rise = more_base + np.append(offsets, 0)[new_codes], more_rise + slope
+        table = self._with_arm(features, t), errors
         outcome_trees = self._boosted(*table, None, holdout, is_loose=not self.is_randomized)
 
-        asked = encoder.encode(new)
         expected, base, rise = regressions(asked)
+        base, rise = base + more_base, rise + more_rise
         expected += treatment_trees(asked)
         control, treated = (outcome_trees(self._with_arm(asked, arm)) for arm in (0, 1))
         return Nuisances(
@@ -155,6 +164,28 @@ class NuisanceLearner:
             folds = holdout.folds(5)[:1]
             trees = BoostedTrees.fit(features, errors, weights, folds, rounds, settings)[0]
         return lambda new: trees.predict(new)[:, 0]
+
+
+def _fixed_effects(codes: Ints, errors: Floats, dose: Floats) -> tuple[Floats, float]:
+    """Each category's offset in the `errors`, and their slope on the `dose` within categories.
+
+    The more the dose varies between categories, the less are the offsets shrunk.
+    """
+    counts = np.bincount(codes)
+
+    def parted(values: Floats) -> tuple[Floats, Floats, float]:
+        """The means; the rest; and by what share the means vary clearly more than chance."""
+        means = np.bincount(codes, values) / counts
+        within = values - means[codes]
+        noise = within @ within / max(len(codes) - len(counts), 1) + 1e-9
+        excess = np.mean(counts * means**2) / noise - 1 - 2 * (2 / len(counts)) ** 0.5
+        return means, within, max(float(excess), 0.0)
+
+    _, within, of_dose = parted(dose)
+    slope = float(errors @ within / (within @ within + 1))
+    means, _, of_errors = parted(errors - slope * dose)
+    weights = counts * (of_errors + _LOOSER * of_dose)
+    return means * weights / (weights + counts.mean()), slope
 
 
 def calibrated(chances: Floats, arms: Floats, entities: Ints | None) -> Floats:
