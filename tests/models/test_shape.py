@@ -6,6 +6,7 @@ import pytest
 import coverset as cs
 from coverset._core.holdout import Holdout
 from coverset._models.network import Networks
+from coverset._models.regressor import BuiltinRegressor
 
 
 def test_few_rows_learn_which_way_each_ones_tail_lies():
@@ -30,3 +31,11 @@ def test_a_network_stays_near_its_outputs_in_training():
     near, far = network.predict(np.array([[1.0], [1e6]]))[:, 0]
     assert abs(near - 1) < 0.2
     assert 2 < far < 1.5 * x.max()
+
+
+def test_a_network_that_is_refitted_for_later_dates_says_nothing_of_its_own_errors():
+    """It has seen every period, so it would be surer than the backtests' networks were."""
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    for times, count in ((None, 1), (np.arange(300.0), 0)):
+        model = BuiltinRegressor().fit(X, X[:, 0] ** 2, holdout=Holdout(300, 0, times=times))
+        assert next(model.member_outputs(X[:5])).asides.shape == (5, count)

@@ -70,6 +70,7 @@ class Ensemble(Saveable, tag="Ensemble"):
         # A large table has fewer folds, so each can run for longer.
         longer = effort.folds / len(folds) if n > MOST_HELD_OUT else 1
         refit = holdout.times is not None  # no backtest trains on the latest rows
+        width = target.shape[1]
 
         has_trees = bool(effort.boosting_rounds) and n >= _FEWEST_ROWS["trees"]
 
@@ -79,7 +80,7 @@ class Ensemble(Saveable, tag="Ensemble"):
             if not has_trees:
                 slopes = np.linalg.norm(linear.slopes, axis=1)
                 return np.asarray(slopes * np.ptp(linear.limits, axis=0))
-            trees_a_round = max(target.shape[1] * min(n / 5_000, 1) / 3, 1)
+            trees_a_round = max(width * min(n / 5_000, 1) / 3, 1)
             # Beside a process and a network, trees count for little until rows are many.
             share = (
                 np.clip(n / _MANY_ROWS, 0.5, 1) if effort.kernel_steps * effort.network_steps else 1
@@ -111,7 +112,7 @@ class Ensemble(Saveable, tag="Ensemble"):
             stages.start("neural network")
             if effort.network_steps and n >= _FEWEST_ROWS["network"]:
                 steps = int(effort.network_steps * np.clip((n / 2000) ** 0.4, 0.4, 12) * longer)
-                sizes = [effort.network_width] * 3 + [target.shape[1] + aim.asides]
+                sizes = [effort.network_width] * 3 + [width + aim.asides]
                 # Fine detail takes many rows to learn, and does not carry to new entities or dates.
                 count = min(n // _ROWS_A_WAVE, _MOST_WAVED) * holdout.is_by_row
                 waved = list(range(min(count, len(self.dense))))
@@ -120,6 +121,8 @@ class Ensemble(Saveable, tag="Ensemble"):
                 self.network, raw = Networks.fit(
                     dense, aim.loss, folds, sizes, steps, 0.06, seed, refit=refit, waved=waved
                 )
+                if refit:  # its asides would speak of the known times, where a backtest's do not
+                    self.network, raw = self.network.first(width), raw[:, :width]
                 outputs["network"], asides = self._parted(raw)
             stages.start("Gaussian process")
             gain()

@@ -1,7 +1,7 @@
 """A small neural network in NumPy, for any loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self, TypeAlias
@@ -82,6 +82,12 @@ class Networks(Saveable, tag="Networks"):
         room = _ROOM * np.ptp(held_out, axis=0)
         self.limits = rounded(np.array([held_out.min(0) - room, held_out.max(0) + room]), room)
         return self, held_out
+
+    def first(self, count: int) -> Self:
+        """The networks with only so many of their outputs."""
+        members = [[*one[:-2], one[-2][:, :count], one[-1][:count]] for one in self.members]
+        limits = None if self.limits is None else self.limits[:, :count]
+        return replace(self, members=members, limits=limits)
 
     def _inputs(self, features: Reals, dtype: type[np.floating] = np.float64) -> Reals:
         blended = self.scaler.blend(features, dtype)

@@ -49,7 +49,7 @@ RULES = {
     "target n; centres c f+f+g+g; cells c + 0..n; duals c + o",
     "LogRatio": "slopes f; trees.feature _ 0..f",
     "MeanGap": "knots +; knots k; factors k",
-    "Networks": "scaler.centre f; waved _ 0..f",
+    "Networks": "scaler.centre f; waved _ 0..f; limits 2 _",
     "OnlineIntervals": "tuning Tuning; score IntervalScore",
     "OnlineSets": "tuning Tuning",
     "OutOfFold": "fold_of_row sizes",
