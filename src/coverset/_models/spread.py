@@ -76,10 +76,8 @@ class Spread(Saveable, tag="Spread"):
         loss = self._loss(ratios, np.abs(pred[:, None] - ends) / sizes[:, None], sizes)
         if len(pred) >= _FEWEST_FOR_NETWORK:
             folds = replace(holdout, seed=holdout.seed + 1).folds(_FOLDS)
-            inputs, layers = (
-                np.column_stack([difficulty, np.log(sizes)]),
-                [32, 32, len(self._modes)],
-            )
+            inputs = np.column_stack([difficulty, np.log(sizes)])
+            layers = [32, 32, len(self._modes)]
             self.network, modes = Networks.fit(inputs, loss, folds, layers, 300, 0.02, holdout.seed)
             widths[held_rows(folds)] *= self._factors(modes)
         elif len(pred) >= _FEWEST_FOR_LINE:
@@ -151,11 +149,11 @@ class Spread(Saveable, tag="Spread"):
 
         def loss(outputs: Reals, rows: Ints) -> tuple[float, Reals]:
             widths, cost = self.shape * self._factors(outputs), weights[rows, None] / np.sqrt(tails)
-            is_free = widths < (room := rooms[rows])
-            widths = np.where(is_free, widths, room)
+            is_inside = widths < (room := rooms[rows])
+            widths = np.where(is_inside, widths, room)
             excess = self._modes[1] * ratios[rows, None] - widths
             mean = float((cost * (tails * widths + np.maximum(excess, 0))).mean())
-            return mean, (cost * is_free * widths * (tails - (excess > 0))) @ self._modes.T
+            return mean, (cost * is_inside * widths * (tails - (excess > 0))) @ self._modes.T
 
         return loss
 
@@ -165,9 +163,8 @@ def _alike_for_copies(clues: Floats, features: Reals) -> Floats:
 
     Their leave-one-out predictions differ only by their own targets, which the size would learn.
     """
-    keys = (np.nan_to_num(features, nan=np.pi) * np.sqrt(np.arange(features.shape[1]) + np.e)).sum(
-        1
-    )
+    irrationals = np.sqrt(np.arange(features.shape[1]) + np.e)  # so that only copies sum alike
+    keys = (np.nan_to_num(features, nan=np.pi) * irrationals).sum(axis=1)
     _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
     means = np.column_stack([np.bincount(kinds, clue) / counts for clue in clues.T])
     return np.where(counts[kinds, None] < _FEWEST_COPIES, clues, means[kinds])

@@ -51,7 +51,7 @@ class MarkingEncoder(NamedTuple):
     def unmarked(self, X: object, new: object) -> Iterator[tuple[Ints, Ints]]:
         """Both tables' codes, for each column with categories that lack a mark.
 
-        One that `X` lacks has the code -1. A column in which most `new` rows have such is left out.
+        A category that `X` lacks has the code -1. A column that is mostly such in `new` is skipped.
         """
         tables = Columns(X), Columns(new)
         marked = [one.name for one in self.marked if not one.unknown]

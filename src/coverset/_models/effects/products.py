@@ -101,10 +101,8 @@ class _Search:
         spreads = np.maximum(squares @ self.values**2 - means * sums, 0) + _PRIOR_ROWS
         self.parents += new
         self.of_parents = np.vstack([self.of_parents, values])
-        self.means, self.spreads = (
-            np.vstack([self.means, means]),
-            np.vstack([self.spreads, spreads]),
-        )
+        self.means = np.vstack([self.means, means])
+        self.spreads = np.vstack([self.spreads, spreads])
 
     def _new_axes(self, columns: Floats, least: float) -> Floats:
         """Orthogonal axes for what is new in the `columns`, shrunk by a penalty of `least`."""
