@@ -292,3 +292,34 @@ def test_the_fan_chart():
     plt.close("all")
     with pytest.raises(cs.InputError, match="must be one of 's0'"):
         cs.plots.forecast(found)
+
+
+@pytest.mark.parametrize("season", [1, 4, 7, 12])
+def test_numbered_steps_show_their_season_to_the_calibration_and_the_audit(season):
+    rng = np.random.default_rng(season)
+    cycles = 2 * rng.normal(size=(20, season))[:, np.arange(60) % season]
+    shocks = rng.normal(size=60) + rng.normal(size=(20, 60))  # the first are shared
+    data = panel(shocks.cumsum(axis=1) + cycles)
+    assert data.calibrated().describe()["season"] == season
+    table = data.future.assign(lower=-9.0, upper=9.0)
+    report = cs.audit(table, table.y, history=data.history, alpha=0.1)
+    assert any(f"a season of {season} step" in note for note in report.notes)
+
+
+def test_straight_lines_have_no_season():
+    lines = np.arange(60) * 0.1 + np.random.default_rng(0).normal(size=(20, 1))
+    assert panel(lines).calibrated().describe()["season"] == 1
+
+
+@pytest.mark.parametrize("moved", [3, 100])
+def test_update_passes_over_a_backtest_whose_series_end_on_different_dates(moved, tmp_path):
+    def staggered(table):
+        number = table.unique_id.str[1:].astype(int)
+        shift = (number % 5 * 9 - 20) * (number < moved)
+        return table.assign(**{k: table[k] + shift for k in ("ds", "cutoff") if k in table})
+
+    history, backtest, future = map(staggered, DATA)
+    cs.calibrate_forecasts(backtest, history=history).save(tmp_path / "a.cset")
+    calibration = cs.load(tmp_path / "a.cset")
+    assert calibration.update(backtest, history=history).guarantee().n == 300
+    assert calibration.update(pd.concat([backtest, future]), history=history).guarantee().n == 400

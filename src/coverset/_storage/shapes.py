@@ -53,6 +53,7 @@ RULES = {
     "OnlineIntervals": "tuning Tuning; score IntervalScore",
     "OnlineSets": "tuning Tuning",
     "OutOfFold": "fold_of_row sizes",
+    "OwnEnds": "series s; dates s",
     "Pool": "prior +; product_weights +; member_weights m +; mixture_weights m",
     "Positions": "cuts 2 +; law +",
     "Centrality": "law +",

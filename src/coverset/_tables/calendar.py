@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from coverset._core.arrays import Floats, Ints, distinct, first_true
-from coverset._core.checks import read_count
 from coverset._core.errors import InputError, warn
 from coverset._core.frames import is_pandas
 from coverset._storage.saveable import Saveable
@@ -18,7 +17,7 @@ _MONTH = 365.2425 / 12
 # The length in days of each usual step, and of the cycle that it most often has, in steps.
 _SEASONS = {3 * _MONTH: 4, _MONTH: 12, 7.0: 52, 1.0: 7}
 _SLACK = 0.2  # of a step: months differ in length, and so do days when the clocks change
-_MOST_SLOTS, _MOST_SEASON, _COMPARED = 7 * 24 * 60, 10_080, 1000
+_MOST_SLOTS, _COMPARED = 7 * 24 * 60, 1000
 
 
 def read_times(argument: str, name: str, values: object) -> tuple[Floats, bool]:
@@ -136,12 +135,3 @@ class Calendar(Saveable, tag="Calendar"):
         name, days = next(fits, ("second", 1 / 86_400))
         count = float(f"{self.step / days:.2g}") if name != "month" else round(self.step / days)
         return f"{count:g} {'working ' * bool(self.is_open)}{name}{'s' * (count != 1)}"
-
-
-def read_season(season: object, calendar: Calendar) -> int:
-    """Check a user's `season`. By default it is the calendar's."""
-    if (
-        steps := calendar.season if season is None else read_count("season", season)
-    ) > _MOST_SEASON:
-        raise InputError("season", f"is {steps:,}, and the limit is {_MOST_SEASON:,} steps.")
-    return steps

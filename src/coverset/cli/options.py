@@ -110,7 +110,7 @@ Model = Annotated[str | None, column("For forecasts: which model, if the table h
 Series = Annotated[str | None, column("The series, by one column or by a,b, if not unique_id.")]
 Cutoff = Annotated[str | None, column("The last date that each forecast knew, if not cutoff.")]
 Season = Annotated[
-    int | None, Option(metavar="STEPS", help="The length of a cycle. By default, the calendar's.")
+    int | None, Option(metavar="STEPS", help="The length of a cycle. By default, the history's.")
 ]
 Prefix = Annotated[str, Option(help="Start the added columns' names with this.")]
 

@@ -13,10 +13,10 @@ from coverset._diagnostics.audit.outcomes import UNSTATED, Outcomes, as_interval
 from coverset._diagnostics.audit.significance import Standard
 from coverset._diagnostics.metrics import interval_scores
 from coverset._results.forecasts import ForecastIntervals
-from coverset._tables.calendar import read_season
 from coverset._tables.long import BOUND, Layout, LongTable
 from coverset._tables.panels import Forecasts, History
 from coverset._tables.rows import column_names, shared_index
+from coverset._tables.seasons import read_season
 
 LONG_OPTIONS = ("history", "season", "model", "series", "cutoff", "target")
 """The inputs of `audit` that describe a long table."""
@@ -73,6 +73,7 @@ def intervals_in(
     given = inputs.get("history")
     history = History.unknown(table) if given is None else History.read(given, table.layout)
     rows, found = Forecasts.read(table, history), {}
+    season = read_season(inputs.get("season"), history)
     for level, pair in levels.items():
         plain = as_intervals(*map(table.column, pair))
         found[level] = ForecastIntervals(
@@ -84,7 +85,7 @@ def intervals_in(
             _places=np.argsort(rows.rows),
             _forecasts=rows,
             _keys=table.keys(),
-            _season=read_season(inputs.get("season"), history.calendar),
+            _season=season,
         )
     return found
 
@@ -113,6 +114,8 @@ def for_forecasts(
     elif standard.has_level and isinstance(outcomes.truth, np.ndarray):
         scales = rows.history.naive_errors(windows.starts, windows.ends, result._season)[window]
         outcomes.costs = interval_scores(result, outcomes.truth, 1 - standard.coverage) / scales
+        length = f"{result._season:,} step{'s' * (result._season > 1)}"
+        outcomes.notes.append(f"The MSIS is scaled by the changes over a season of {length}.")
         if count := np.count_nonzero(np.isnan(scales[known])):
             note = f"The MSIS leaves out {count:,} rows whose history has no seasonal change."
             outcomes.notes.append(note)

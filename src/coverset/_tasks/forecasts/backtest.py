@@ -1,11 +1,15 @@
 """What a backtest shows as a whole: whether it fits its history, where it ends, and its floors."""
 
 import math
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Floats, distinct
+from coverset._core.arrays import Bools, Floats, Ints, distinct
 from coverset._core.errors import InputError, listed, warn
+from coverset._storage.saveable import Saveable
+from coverset._tables.keys import Hashes
 from coverset._tables.panels import Forecasts
 
 _MOST_CROSSINGS = 0.01  # of the backtest's truths, below a floor of zero that is kept
@@ -43,7 +47,35 @@ def floors_of(rows: Forecasts, y: Floats) -> tuple[bool, bool]:
     return bool(crossings <= _MOST_CROSSINGS), bool(is_positive.all() and y.min() >= 0)
 
 
+def _ends(rows: Forecasts) -> tuple[Ints, Floats]:
+    """The series of some rows, and the last date of each."""
+    firsts = np.flatnonzero(np.diff(rows.series, prepend=-1))
+    return rows.series[firsts], np.maximum.reduceat(rows.times, firsts)
+
+
 def shared_end(rows: Forecasts) -> float:
     """The last date of some rows, if nearly all their series share it; else minus infinity."""
-    ends = np.maximum.reduceat(rows.times, np.flatnonzero(np.diff(rows.series, prepend=-1)))
+    ends = _ends(rows)[1]
     return float(np.median(ends)) if np.mean(ends == np.median(ends)) > 0.9 else -math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class OwnEnds(Saveable, tag="OwnEnds"):
+    """A hash of the name of some series, in order, and the last date of each one's backtest."""
+
+    series: Hashes = field(default_factory=lambda: np.empty(0, np.int64))
+    dates: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, rows: Forecasts, shared: float) -> Self:
+        """Those of the series that do not end on the `shared` date."""
+        series, dates = _ends(rows)
+        hashes, dates = rows.series_hashes[series[dates != shared]], dates[dates != shared]
+        order = np.argsort(hashes)
+        return cls(hashes[order], dates[order])
+
+    def covers(self, rows: Forecasts) -> Bools:
+        """Which rows are of these series, and no later than their end."""
+        dates = np.append(self.dates, -math.inf)[np.searchsorted(self.series, rows.series_hashes)]
+        is_known = np.isin(rows.series_hashes, self.series)
+        return is_known[rows.series] & (rows.times <= dates[rows.series])

@@ -1,7 +1,7 @@
 """Calibrate on a backtest, and put intervals around the next forecasts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
@@ -17,13 +17,14 @@ from coverset._guarantees.guarantee import Guarantee, compose
 from coverset._models.forecasts.past import Lookback
 from coverset._results.forecasts import ForecastIntervals
 from coverset._results.result import Result
-from coverset._tables.calendar import Calendar, read_season
+from coverset._tables.calendar import Calendar
 from coverset._tables.long import Layout, LongTable
 from coverset._tables.panels import Forecasts, History
 from coverset._tables.rows import column_names, shared_index
+from coverset._tables.seasons import read_season
 from coverset._tasks.contract import Calibration, Facts, Request
 from coverset._tasks.forecasts.answers import WAYS, Bounds, first_steps, outside_codes, with_bounds
-from coverset._tasks.forecasts.backtest import check_history, floors_of, shared_end
+from coverset._tasks.forecasts.backtest import OwnEnds, check_history, floors_of, shared_end
 from coverset._tasks.forecasts.forecaster import (
     MOST_SCORES,
     Batch,
@@ -95,7 +96,7 @@ def calibrate_forecasts(
         The series, date and value of each observation. Dates may be steps, and gaps are allowed.
     season : int, optional
         The steps in a cycle. By default 4, 12 or 52 for quarters, months or weeks; a week for days;
-        a day for shorter steps; and else 1.
+        a day for shorter steps; and for numbered steps, the cycle that the history shows, or 1.
     model : str or list of str, optional
         The columns of forecasts. By default, all other columns of numbers.
     band : float or (str, str), optional
@@ -137,9 +138,10 @@ def calibrate_forecasts(
         rows, y = rows.take(~np.isnan(y)), y[~np.isnan(y)]
     check_history(rows, y)
     floors, end = floors_of(rows, y) if nonnegative else (False, False), shared_end(rows)
+    own_ends = OwnEnds.of(rows, end)
 
     is_drawn = sampled(rows, np.ones(len(y), dtype=bool), MOST_SCORES)
-    lookback = Lookback(read_season(season, known.calendar))
+    lookback = Lookback(read_season(season, known))
     batch, y = Batch.of(table, rows.take(is_drawn), lookback, floors), y[is_drawn]
     drawn = batch.forecasts.windows
     return ForecastCalibration(
@@ -151,6 +153,7 @@ def calibrate_forecasts(
         counts={"series": len(distinct(drawn.series)), "cutoffs": len(distinct(drawn.cutoffs))},
         end=end,
         learnt_to=end,
+        own_ends=own_ends,
         columns={"target": target},
     )
 
@@ -168,6 +171,8 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
     end, learnt_to : float
         The last date of the backtest, and of any truth that was learnt, if nearly all series share
         it.
+    own_ends : OwnEnds
+        Where the backtest ends for the series that do not share `end`.
     reach : float
         Past this many times the backtest's horizon, intervals are unbounded.
     """
@@ -180,6 +185,7 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
     counts: dict[str, int]
     end: float
     learnt_to: float
+    own_ends: OwnEnds = field(default_factory=OwnEnds)
     reach: float = 3.0
 
     @property
@@ -308,9 +314,9 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
         """Learn from the actuals that have arrived, pooled across series. `save` keeps the state.
 
         Their scores join the others, whose weights halve with each three windows a series. A row
-        with no actual yet is passed over, and so is one that is no later than the backtest's shared
-        end, or than the last that was learnt of its series and horizon: the same log of forecasts
-        can be given again and again.
+        with no actual yet is passed over, and so is one that is no later than its series' backtest,
+        or than the last that was learnt of its series and horizon: the same log of forecasts can be
+        given again and again.
 
         Parameters
         ----------
@@ -329,6 +335,7 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
         if len(y) and np.isnan(y).all():
             warn("No forecast has an actual yet, so nothing is learnt. Give the history up to now.")
         is_old = (rows.times <= self.end) & rows.shares_date(self.end)[rows.window]
+        is_old |= self.own_ends.covers(rows)
         is_usable = ~np.isnan(y) & ~is_old & (rows.horizons <= self._horizon)
         rows, y = rows.take(is_usable), y[is_usable]
         for name in self._present(table, None):
