@@ -470,3 +470,18 @@ def test_ties_survive_the_rounding_of_sums():
     model = cs.ConformalClassifier(RandomForestClassifier(37, random_state=0), cv="oob")
     bag = model.fit(table, labels)._fitted.scheme.models
     np.testing.assert_array_equal(next(bag.forecasts(table)).pred[::91], bag.out_of_bag(table).pred)
+
+
+@pytest.mark.parametrize("cv", [5, "oob"])
+def test_a_row_has_one_draw_in_all_folds(cv):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=1500)
+    table = 4 * np.eye(3)[labels] + rng.normal(size=(1500, 3))
+    estimator = BaggingClassifier(GaussianNB(), 20, random_state=0) if cv == "oob" else GaussianNB()
+    model = cs.ConformalClassifier(estimator, cv=cv, nonconformity="aps")
+    sets = model.fit(table[:500], labels[:500]).predict_set(table[500:], alpha=0.2)
+    assert cs.coverage(sets, labels[500:]) == pytest.approx(0.8, abs=0.06)  # 3 standard errors
+    assert model.predict_set(table[:-6:-1], alpha=0.2).labels == sets.labels[:-6:-1]
+    assert list(model.inputs) == ["X"]
+    with pytest.raises(cs.InputError, match="both steps or neither"):
+        model.predict_set(table[:2], ids=[0, 1])

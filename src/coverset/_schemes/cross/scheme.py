@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from coverset._core.arrays import Floats
+from coverset._core.errors import InputError
 from coverset._core.frames import is_sparse
 from coverset._core.holdout import Holdout
 from coverset._core.types import ArrayLike
@@ -19,8 +20,9 @@ from coverset._schemes.cross.folds import caveats_of, draw_folds
 from coverset._schemes.cross.models import FoldModels, LeaveOneOutLines, Refitted
 from coverset._schemes.problems import Problem
 from coverset._schemes.scheme import HeldOutScheme, require_enough
-from coverset._schemes.settings import Rows, Settings
+from coverset._schemes.settings import Found, Question, Rows, Settings
 from coverset._scores.intervals import Forecast
+from coverset._tables.identity import RowHasher
 from coverset._tables.keys import Keys
 from coverset._tables.leak import TrainingRows
 from coverset._tables.structure.repeats import blanked
@@ -29,9 +31,17 @@ from coverset._tasks.cross.calibration import fold_rule
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Cross(HeldOutScheme, tag="Cross"):
-    """The models of the folds, and the calibration of their out-of-fold scores."""
+    """The models of the folds, and the calibration of their out-of-fold scores.
+
+    Attributes
+    ----------
+    hasher : RowHasher or None
+        What keys a randomized score's draws in place of ids. The features are the same in every
+        fold, as probabilities are not, and old and new rows draw alike by them.
+    """
 
     models: FoldModels
+    hasher: RowHasher | None = None
     options = ("folds",)
 
     @classmethod
@@ -45,6 +55,9 @@ class Cross(HeldOutScheme, tag="Cross"):
         )
         extras = extras._replace(entities=entities)
         holdout = Holdout(n, settings.seed, entities)
+        is_randomized = isinstance(problem, Classification) and problem.score(settings).randomized
+        hasher = RowHasher() if is_randomized and rows.ids is None else None
+        rows = rows if hasher is None else rows._replace(ids=hasher(rows.X))
 
         models: FoldModels
         if settings.is_out_of_bag:
@@ -84,6 +97,7 @@ class Cross(HeldOutScheme, tag="Cross"):
         return cls(
             problem=problem,
             models=models,
+            hasher=hasher,
             calibrations=calibrations,
             conditions=conditions,
             trained_on=TrainingRows.of(given_X, rows.y, np.arange(n)),
@@ -99,3 +113,13 @@ class Cross(HeldOutScheme, tag="Cross"):
 
     def forecast(self, X: ArrayLike) -> Iterable[Forecast]:
         return self.models.forecasts(blanked(X, self.blanked))
+
+    def answer(self, X: ArrayLike, ask: Question) -> Found:
+        if self.hasher is None:
+            return super().answer(X, ask)
+        if ask.ids is not None:
+            raise InputError("ids", "was not given to fit. Give it at both steps or neither.")
+        return super().answer(X, ask._replace(ids=self.hasher(blanked(X, self.blanked))))
+
+    def needs_ids(self) -> bool:
+        return self.hasher is None and super().needs_ids()
