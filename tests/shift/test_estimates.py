@@ -56,7 +56,7 @@ def test_no_row_is_weighted_by_a_model_that_trained_on_it(monkeypatch):
 
     monkeypatch.setattr(ratio_module.LogRatio, "fit", spy)
     rows = np.random.default_rng(2).normal(size=(200, 2))
-    assert np.allclose(cs.density_ratio(rows[:120], rows[100:])(rows), 1, rtol=1e-9, atol=0)
+    assert np.allclose(cs.density_ratio(rows[:120], rows[100:])(rows), 1, rtol=1e-7, atol=0)
     assert set().union(*trained_on) == set(rows[:, 0])
 
 
@@ -195,6 +195,7 @@ def test_estimated_weights_stay_approximate_however_they_travel(tmp_path):
     weights = ratio(X)
     table = X.assign(w=weights).copy()
     table.to_parquet(tmp_path / "rows.parquet")
+    table.to_csv(tmp_path / "rows.csv")
 
     def kind(weights):
         found = cs.calibrate_intervals(y[: len(weights)], np.zeros(len(weights)), weights=weights)
@@ -208,8 +209,15 @@ def test_estimated_weights_stay_approximate_however_they_travel(tmp_path):
             table.w.clip(upper=1),
             pl.read_parquet(tmp_path / "rows.parquet")["w"],
         ),
+        *(table.w / table.w.sum(), 7 * table.w.clip(0.9, 1.1), (1e6 * table.w).clip(upper=1e6)),
+        pd.read_csv(tmp_path / "rows.csv").w / 3,
     ]:
         assert kind(moved) == "approximate"
+    shares = pd.Series(cs.label_shift([0, 1] * 9, [[0.5, 0.5]] * 18, shares=[0.3, 0.7]))
+    scaled = (shares / shares.sum()).to_dict()
+    found = cs.calibrate_sets([0, 1] * 9, [[0.5, 0.5]] * 18, class_weights=scaled)
+    assert found.guarantee().kind == "approximate"
+    assert kind(np.where(X.x > 0, 0.3, 0.1 * 3)) == kind(np.arange(200.0)) == "finite-sample"
     assert kind(np.exp(X.x / 2)) == kind(np.ones(200)) == "finite-sample"
     for weight_by, rows in [("w", table), (ratio, X)]:
         model = cs.ConformalRegressor(Ridge(), nonconformity="absolute", weight_by=weight_by)

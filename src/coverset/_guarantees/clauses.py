@@ -78,7 +78,8 @@ define(
     weighted=Clause(
         "Tibshirani, Barber, Candes and Ramdas 2019",
         scope=_SHIFTED,
-        premise="only the features shift and the weights are their true density ratio",
+        premise="only the features shift and the weights are their true density ratio, not an "
+        "estimate of it",
     ),
     estimated_weights=Clause(
         "Lei and Candes 2021",
@@ -90,7 +91,8 @@ define(
     label_shift=Clause(
         "Podkopaev and Ramdas 2021",
         scope=_SHIFTED,
-        premise="only the class shares shift and the class weights are their true ratios",
+        premise="only the class shares shift and the class weights are their true ratios, not "
+        "estimates of them",
     ),
     estimated_shares=Clause(
         "Podkopaev and Ramdas 2021",

@@ -1,15 +1,18 @@
 """Weights that were estimated make a guarantee approximate, so they must know it wherever they go.
 
-Their type says so through NumPy's arithmetic. Frames, lists and files keep no type, so the last
-bits of each weight say so too.
+Their type says so through NumPy's arithmetic. Frames, lists and files keep no type, so their
+logarithms also lie on a fine grid, which rescaling shifts as a whole and clipping only thins.
 """
+
+import math
 
 import numpy as np
 
 from coverset._core.arrays import Floats
 
-_MASK, _MARK = 2**20 - 1, 0x5E571  # these bits are worth 2e-10 of a weight
-_MOST_READ = 1000
+_STEP = 1e-8 * math.pi  # of the grid: no weights that people write down are on it
+_ROUNDING = 2e-14  # of a logarithm, after some arithmetic and a file
+_MOST_READ, _MOST_COMPARED = 1000, 100
 
 
 class EstimatedWeights(np.ndarray[tuple[int], np.dtype[np.float64]]):
@@ -18,12 +21,17 @@ class EstimatedWeights(np.ndarray[tuple[int], np.dtype[np.float64]]):
 
 def as_estimated(weights: Floats) -> Floats:
     """`weights`, marked. Each is rounded down, which moves no threshold that lay on a rank."""
-    bits = (weights.view(np.int64) - _MARK) & ~_MASK | _MARK
-    return np.where(bits > 0, bits.view(np.float64), weights).view(EstimatedWeights)
+    with np.errstate(divide="ignore"):
+        steps = np.floor(np.log(weights) / _STEP - 0.5) + 0.5
+    return np.asarray(np.exp(steps * _STEP)).view(EstimatedWeights)
 
 
 def are_estimated(given: object, weights: Floats) -> bool:
-    """Whether the checked `weights`, `given` by a user, were marked. Many may have been clipped."""
-    sample = weights[:: len(weights) // _MOST_READ + 1].view(np.int64)
-    marked = int(np.count_nonzero(sample & _MASK == _MARK))
-    return isinstance(given, EstimatedWeights) or 10 * marked > len(sample)
+    """Whether the checked `weights`, `given` by a user, were marked."""
+    sample = weights[:: len(weights) // _MOST_READ + 1]
+    logs = np.sort(np.log(sample[sample > 0]))
+    logs = logs[np.diff(logs, prepend=-math.inf) > _STEP / 2][:_MOST_COMPARED]
+    # The grid's own offset gives away even a lone value, unless that was rescaled.
+    offsets = np.sort(np.append(logs % _STEP, _STEP / 2))
+    marked = int(np.count_nonzero(np.diff(offsets) < _ROUNDING))
+    return isinstance(given, EstimatedWeights) or 10 * marked > len(logs)
