@@ -55,7 +55,7 @@ def drift(data):
 
 def memory(rows=200_000):
     X, y, new = linear_rows(rows, rows)
-    model = cs.ConformalRegressor(Ridge(), cv=10)
+    model = cs.ConformalRegressor(Ridge(), nonconformity="absolute", cv=10)
     peak = peak_megabytes(lambda: model.fit(X, y).predict_interval(new, alpha=0.1))
     print(f"\nCV+ fit and predict, n = m = {rows:,}: {peak:.0f} MB beyond the input (target: 500)")
 

@@ -28,7 +28,8 @@ def mapie_plus(X, y, cv):
 def cv_plus(n, m):
     X, y, new = linear_rows(n, m)
     folds = KFold(10, shuffle=True, random_state=0)
-    ours, peer = cs.ConformalRegressor(Ridge(), cv=folds).fit(X, y), mapie_plus(X, y, folds)
+    ours = cs.ConformalRegressor(Ridge(), nonconformity="absolute", cv=folds).fit(X, y)
+    peer = mapie_plus(X, y, folds)
     return Race(
         f"CV+ predict, 10 folds, ridge, n = {n:,}, m = {m:,}",
         lambda: ours.predict_interval(new, alpha=0.1),

@@ -1,6 +1,6 @@
 """How narrow are the intervals, and how small the sets? See docs/benchmarks.md.
 
-python benchmarks/width.py --data DIR [clear] [report] [small] [own] [sets] [time] [million]
+python benchmarks/width.py --data DIR [clear] [report] [small] [own] [few] [sets] [time] [million]
 """
 
 import argparse
@@ -28,6 +28,7 @@ CLEAR = [
 OWN = ["airfoil", "community", "ames", "abalone", "bike", "california", "bio"]
 REPORT = ["biomass", "birth_weight", "car_seats", "doctor", "fuel", "pay", "schools", "spending"]
 SMALL = ["card_balance", "house_prices", "process_yield", "salaries"]
+PRICES = ["ames", "california", "raw/develop/house_prices"]
 CLASSES = ["soybean", "yeast", "satellite", "letter"]
 
 
@@ -129,6 +130,19 @@ def own(trials: Trials) -> None:
     show('LightGBM, "auto" over "absolute", alpha 0.1. Targets: 0.84 and 0.80.', rows)
 
 
+def few(trials: Trials) -> None:
+    for family in ("trained", "folds"):
+        rows = {}
+        for name in PRICES:
+            ours, plain = (
+                trials.mean(name, f"{family}:{score}:{trials.effort}", 0.1)
+                for score in ("auto", "absolute")
+            )
+            rows[name] = against(ours, plain["width"], plain["score"])
+            rows[name] |= {"Top fifth's coverage": ours["top"], "Absolute's coverage": plain["top"]}
+        show(f'LightGBM, {family}, 300 rows: "auto" over "absolute". Top fifth: 0.85.', rows)
+
+
 def sets(trials: Trials) -> None:
     for alpha, target in zip(SET_LEVELS, (0.7, 1), strict=True):
         rows = {}
@@ -178,7 +192,7 @@ def million(trials: Trials, clock: Any) -> None:
 
 
 def main() -> None:
-    widths = {"clear": clear, "report": report, "small": small, "own": own, "sets": sets}
+    widths = {suite.__name__: suite for suite in (clear, report, small, own, few, sets)}
     times = {"time": fit_time, "million": million}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(widths | times)}; default: all")

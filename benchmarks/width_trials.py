@@ -16,6 +16,7 @@ import coverset as cs
 
 SET_LEVELS = (0.01, 0.05)
 USES = {"rows": {"keep_rows": True}, "cv": {"cv": 5}, "0.35": {"calibration_size": 0.35}}
+FEW_ROWS = 300
 MOST_TEST_ROWS = 4_200  # all of CLEAR's; MAPIE's CV+ holds a training-by-test matrix
 
 
@@ -81,7 +82,11 @@ def fit_mapie(method: str, X: Any, y: Any, alpha: float, seed: int) -> Any:
 
 
 def interval_trial(data: Path, name: str, method: str, seed: int, alpha: float) -> dict[str, float]:
-    """`method` is "mapie:KIND", "builtin:[USE:]EFFORT" or "lightgbm:NONCONFORMITY:EFFORT"."""
+    """`method` is "mapie:KIND", "builtin:[USE:]EFFORT", or "FAMILY:NONCONFORMITY:EFFORT".
+
+    Those families are LightGBM: given to `fit`; "trained", with few rows to calibrate; or on few
+    rows in "folds".
+    """
     family, *options = method.split(":")
     X, X_test, y, y_test = split(data, name, seed, raw=family == "builtin")
     start, extras = time.process_time(), {}
@@ -91,9 +96,16 @@ def interval_trial(data: Path, name: str, method: str, seed: int, alpha: float) 
         batches = [X_test[at : at + 1_000] for at in range(0, len(y_test), 1_000)]
         lower, upper = np.vstack([model.predict_interval(part)[1][:, :, 0] for part in batches]).T
     else:
-        own = {"estimator": lightgbm(), "nonconformity": options[0]} if family == "lightgbm" else {}
+        own = {} if family == "builtin" else {"estimator": lightgbm(), "nonconformity": options[0]}
         own |= USES.get(options[0], {})
-        model = cs.ConformalRegressor(**own, effort=options[-1], random_state=seed).fit(X, y)
+        model = cs.ConformalRegressor(**own, effort=options[-1], random_state=seed)
+        if family == "trained":
+            model.estimator.fit(X[FEW_ROWS:], y[FEW_ROWS:])
+            model.calibrate(X[:FEW_ROWS], y[:FEW_ROWS])
+        elif family == "folds":
+            model.set_params(cv=10).fit(X[:FEW_ROWS], y[:FEW_ROWS])
+        else:
+            model.fit(X, y)
         seconds = time.process_time() - start
         intervals = model.predict_interval(X_test, alpha=alpha)
         lower, upper = intervals.lower, intervals.upper

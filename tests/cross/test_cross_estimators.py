@@ -412,6 +412,46 @@ def test_sets_cover_as_the_definition_does_when_the_models_differ(per_class):
     assert_mean_is(covered, expected, step=0.19)
 
 
+def prices(n, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, np.exp(10 + 0.7 * X[:, 0] + 0.4 * X[:, 1] + 0.4 * rng.normal(size=n))
+
+
+def test_folds_of_your_own_model_cover_the_dearest_fifth_of_prices():
+    (new, truth), found = prices(1_500, 99), []
+    for seed in range(4):
+        model = cs.ConformalRegressor(LinearRegression(), cv=3).fit(*prices(300, seed))
+        intervals = model.predict_interval(new)
+        covered, pred = intervals.contains(truth), intervals.prediction
+        found.append([covered.mean(), covered[pred > np.quantile(pred, 0.8)].mean()])
+        assert (intervals.lower >= 0).all()
+    overall, dearest = np.mean(found, axis=0)
+    assert overall == pytest.approx(0.9, abs=0.03)
+    assert dearest > 0.8  # one width gets about 0.65
+
+
+def test_the_spread_of_a_fold_never_reads_that_fold_and_its_bounds_equal_the_definition():
+    (table, y), folds = prices(150, 0), np.arange(150) // 50
+    model, shaken = (
+        cs.ConformalRegressor(LinearRegression(), cv=splitters.KFold(3)).fit(table, target)
+        for target in (y, np.where(folds == 0, -3 * y, y))
+    )
+    own, other = (one._fitted.scheme.models.models for one in (model, shaken))
+    np.testing.assert_array_equal(own[0].forecast(NEW).upper, other[0].forecast(NEW).upper)
+    each = [
+        own[k].score.bounds(own[k].score.score(y[[i]], own[k].forecast(table[[i]])), new)
+        for k in range(3)
+        for new in [own[k].forecast(NEW)]
+        for i in np.flatnonzero(folds == k)
+    ]
+    expected = [
+        [sign * reference_threshold(sign * column, 0.2) for column in ends.T]
+        for sign, ends in zip((-1, 1), np.array(each).swapaxes(0, 1), strict=True)
+    ]
+    np.testing.assert_allclose(bounds_of(model), expected, rtol=1e-7)
+
+
 def test_a_model_that_memorises_still_covers():
     rng, covered = np.random.default_rng(3), []
     for _ in range(20):

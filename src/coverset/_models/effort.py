@@ -25,7 +25,7 @@ class Effort:
     cell_rows: int
     auxiliary_model: bool  # whether a Gaussian process informs the spread of a user's own model
     draws: int = 1  # inducing rows for each real one
-    care: int = 1  # how many times more slowly the size of the residuals is learnt
+    care: int = 1  # how many times more slowly the spread's trees learn; at 0 it is all linear
     keep_rows: bool = False  # whether that process, and the built-in model's, is the exact one
 
     def suited(self, holdout: Holdout) -> Self:
@@ -46,6 +46,8 @@ EFFORTS = {
     "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 450, auxiliary_model=True),
     "best": Effort("best", 8, 8, 800, 1200, 128, 400, 600, auxiliary_model=True, draws=3, care=4),
 }
+IN_FOLDS = replace(EFFORTS["fast"], user_folds=2, care=0)
+"""For the spread of a user's model in each fold of CV+, where more gained nothing."""
 
 
 def read_effort(effort: str | Effort, keep_rows: bool = False) -> Effort:

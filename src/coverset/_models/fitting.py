@@ -44,6 +44,7 @@ _QUANTILES = (0.5, 0.05, 0.95)
 _FEWEST_TO_ADAPT = 60  # residuals; fewer cannot tell a hard row from an easy one
 _FEWEST_TO_SHARE = 200  # rows of a trained model's, before "auto" takes a third for the spread
 _FEWEST_TO_HALVE = 1_000  # before it takes half, and consults a model of its own
+_ENOUGH_FOR_LINES = 2_000  # residuals, for a spread that is all linear
 
 
 class HeldOut(NamedTuple):
@@ -163,6 +164,9 @@ def cross_fit_regressor(
                     'handle_unknown="ignore".'
                 )
             pred, rows = predictions(model, X), np.arange(len(y))
+        if not budget.care:
+            enough = holdout.take(rows).sample(_ENOUGH_FOR_LINES)
+            pred, rows = pred[enough], rows[enough]
         table = take_rows(X, rows), truth[rows], pred, holdout.take(rows)
         scored, (forecast, among) = _with_spread(model, needs, *table, budget, stages)
         held_out = None if has_failed else HeldOut(forecast, rows[among])

@@ -93,9 +93,9 @@ class ResidualSize(Saveable, tag="ResidualSize"):
         label = np.clip(sizes / mean, 0, max(np.quantile(sizes, 0.995) / mean, 3)) + 0.02
         factors = np.ones(rows)
         # Across periods, a line would learn from later errors what earlier ones could not show.
-        if rows < _MOST_FOR_LINE and holdout.is_by_row:
+        if not care or (rows < _MOST_FOR_LINE and holdout.is_by_row):
             self.line, factors = SizeLine.fit(inputs, label, prediction, holdout)
-        if rows < (_FEWEST_AFTER_LINE if self.line else _FEWEST_FOR_TREES):
+        if not care or rows < (_FEWEST_AFTER_LINE if self.line else _FEWEST_FOR_TREES):
             return self, mean * factors
         settings = {
             "objective": "gamma",

@@ -74,7 +74,7 @@ class Spread(Saveable, tag="Spread"):
         self.shape = _common_shape(ratios, np.array(self.levels) / 2)
         widths = sizes[:, None] * self.shape
         loss = self._loss(ratios, np.abs(pred[:, None] - ends) / sizes[:, None], sizes)
-        if len(pred) >= _FEWEST_FOR_NETWORK:
+        if care and len(pred) >= _FEWEST_FOR_NETWORK:
             folds = replace(holdout, seed=holdout.seed + 1).folds(_FOLDS)
             inputs = np.column_stack([difficulty, np.log(sizes)])
             layers = [32, 32, len(self._modes)]

@@ -170,7 +170,7 @@ class Settings:
     nonconformity: Any
     seed: int
     workers: Workers = ALONE
-    effort: str = "fast"
+    effort: str | Effort = "fast"
     keep_rows: bool = False
     side: Side = "both"
     clip: Clip | None = None  # of several outputs, `Clips`, until it is shared out
@@ -275,7 +275,7 @@ class Settings:
     def for_refits(self, plain_score: str) -> Self:
         """The settings of one of many fits, which can be sent to another process.
 
-        "auto" learns no spread for a user's model there, as each fit would need folds of its own.
+        For a user's model "auto" becomes the `plain_score`, as a spread needs folds of its own.
         """
         plain = self if self.estimator is None else self.with_plain_score(plain_score)
         return replace(plain, workers=ALONE, cv=None)

@@ -1,17 +1,18 @@
 """CV+, jackknife+ and cross-conformal sets around an estimator."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Floats
+from coverset._core.arrays import Floats, Ints
 from coverset._core.errors import InputError
 from coverset._core.frames import is_sparse
 from coverset._core.holdout import Holdout
 from coverset._core.types import ArrayLike
 from coverset._guarantees.combinations import given
+from coverset._models.effort import IN_FOLDS
 from coverset._models.inspection import ridge_penalty
 from coverset._rules.rule import read_extras
 from coverset._schemes.classification import Classification
@@ -27,6 +28,8 @@ from coverset._tables.keys import Keys
 from coverset._tables.leak import TrainingRows
 from coverset._tables.structure.repeats import blanked
 from coverset._tasks.cross.calibration import fold_rule
+
+_MOST_ADAPTING_FOLDS, _FEWEST_ADAPTING_ROWS = 20, 100
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -66,6 +69,9 @@ class Cross(HeldOutScheme, tag="Cross"):
         else:
             cells = [keys.codes for keys in (extras.groups, classes) if keys]
             fold_of_row = draw_folds(settings.cv, rows, holdout, cells)
+            is_demoted = settings.nonconformity == "auto" and each_fit.nonconformity == "absolute"
+            if is_demoted and _can_adapt(fold_of_row):
+                each_fit = replace(each_fit, nonconformity="auto", effort=IN_FOLDS)
             # On sparse input the solvers stop at a tolerance, so a refit is not the closed form.
             is_plain = not (
                 is_sparse(rows.X) or any(rows.arguments) or problem.reads_spread(rows.y, each_fit)
@@ -123,3 +129,10 @@ class Cross(HeldOutScheme, tag="Cross"):
 
     def needs_ids(self) -> bool:
         return self.hasher is None and super().needs_ids()
+
+
+def _can_adapt(fold_of_row: Ints) -> bool:
+    """Whether "auto" learns a spread in each fold, from that fold's training rows alone."""
+    sizes = np.bincount(fold_of_row[fold_of_row >= 0])
+    is_enough = len(fold_of_row) - sizes.max() >= _FEWEST_ADAPTING_ROWS
+    return bool(is_enough and len(sizes) <= _MOST_ADAPTING_FOLDS)

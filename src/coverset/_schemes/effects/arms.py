@@ -139,7 +139,7 @@ class Arms(Scheme, tag="Arms"):
         models = ArmModels(
             [trained[0], trained[1]],
             smaller if settings.estimator is None else None,
-            MeanModel.train(learner, *table, settings.effort) if known is None else known,
+            MeanModel.train(learner, *table, settings.budget.name) if known is None else known,
         )
         X, scores = take_rows(rows.X, held), [model.score for model in models.by_arm]
         chances, arms = models.chances(X), t[held].astype(int)
