@@ -4,6 +4,7 @@ from . import plots as plots
 from ._core.errors import CoverageWarning as CoverageWarning
 from ._core.errors import FormatError as FormatError
 from ._core.errors import InputError as InputError
+from ._core.errors import UnitsWarning as UnitsWarning
 from ._diagnostics.metrics import coverage as coverage
 from ._diagnostics.metrics import empty_share as empty_share
 from ._diagnostics.metrics import interval_score as interval_score

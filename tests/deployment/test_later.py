@@ -169,20 +169,46 @@ def test_an_update_is_what_the_stream_would_do_and_asking_changes_nothing():
         np.testing.assert_allclose(found.upper, (centre + half * expected.upper)[100:])
 
 
+@pytest.mark.filterwarnings("ignore:No calibration speaks")
+@pytest.mark.parametrize("batches", [1, 9])
+def test_a_calm_quarter_does_not_narrow_the_answers_of_the_next(batches):
+    X, y = series(480, slope=0)
+    y = np.where((X.index >= 300) & (X.index < 390), X.x + (y - X.x) / 3, y)
+    model = plain(OnX()).fit(X[:300], y[:300])
+    fitted = model.predict_interval(X[390:])
+    for rows in np.split(np.arange(300, 390), batches):
+        model.update(X.iloc[rows], y[rows])
+    kept = model.predict_interval(X[390:]).width / fitted.width
+    assert kept[-1] == pytest.approx(1)
+    assert kept[0] == pytest.approx(1) if batches == 1 else kept[0] < 0.6
+
+
+def test_a_calm_batch_takes_no_label_from_a_set_until_others_follow():
+    X = np.random.default_rng(0).normal(size=(700, 1))
+    labels = X[:, 0] + np.random.default_rng(1).normal(size=700) * (np.arange(700) < 300) > 0
+    model = cs.ConformalClassifier(LogisticRegression()).fit(X[:300], labels[:300])
+    fitted = model.predict_set(X[600:]).mask
+    assert (model.update(X[300:400], labels[300:400]).predict_set(X[600:]).mask >= fitted).all()
+    for rows in np.split(np.arange(400, 600), 4):
+        model.update(X[rows], labels[rows])
+    assert model.predict_set(X[600:]).mask.sum() < 0.85 * fitted.sum()
+
+
 def test_truths_free_later_rows_from_a_stale_model():
     X, y = series(450)
     model = plain(OnX()).fit(X[:300], y[:300])
     assert cs.mean_width(model.predict_interval(X[400:])) > 6  # they reach back to the old level
-    found = model.update(X[300:400], y[300:400]).predict_interval(X[400:])
-    assert cs.mean_width(found) < 2.3  # the noise alone needs 1.6
-    assert cs.coverage(found, y[400:]) > 0.8
+    found = model.update(X[300:390], y[300:390]).update(X[390:400], y[390:400])
+    found = found.predict_interval(X[400:410])
+    assert cs.mean_width(found) < 3  # the noise alone needs 1.6
+    assert cs.coverage(found, y[400:410]) >= 0.8
 
 
 @pytest.mark.parametrize("unit", [lambda y: 32 + 1.8 * y, lambda y: y + 273])
 def test_truths_that_all_miss_are_warned_of_until_the_answers_have_followed(unit):
     model, X, y = adapting()
     model.update(X[300:310], y[300:310])
-    with pytest.warns(cs.CoverageWarning, match="Only 0 of these 200 truths .* other units"):
+    with pytest.warns(cs.UnitsWarning, match="Only 0 of these 200 truths .* other units"):
         model.update(X[310:510], unit(y[310:510]))
     model.update(X[510:600], unit(y[510:600]))
 
@@ -214,7 +240,10 @@ def test_an_update_knows_of_counts_under_folds_and_sides(settings):
     X = rng.normal(size=(500, 1))
     y = rng.poisson(np.exp(X[:, 0] / 2))
     model = fast(**settings).fit(X[:300], y[:300]).update(X[300:400], 3 * y[300:400])
-    assert model.predict_interval(X[400:]).lower.min() == 0
+    found = model.predict_interval(X[400:])
+    assert found.lower.min() == 0
+    assert not (np.array([found.lower, found.upper]) % 1).any()
+    assert (model.update(X[400:410], y[400:410] + 0.5).predict_interval(X[410:]).upper % 1).any()
 
 
 @after_a_jump

@@ -138,7 +138,13 @@ def test_the_commands_fit_check_predict_and_update_each_case(run):
     written = pd.read_csv("out.csv").dropna(subset="y")
     assert written.y.between(written.lower, written.upper).mean() > 0.8
     assert "taken in before" in run("update m.cset new.csv", 2)[1]
+    assert "for the long run alone" in run("monitor out.csv -t y", 2)[1]
+    assert "long run" in run("audit out.csv -t y")[0]
+    written.drop(columns="long_run_promise").to_csv("out.csv", index=False)
     assert "m.cset has been updated" in run("monitor out.csv -t y --calibration m.cset", 2)[1]
+    run("predict m.cset new.csv --alpha 0.2 --alpha 0.1 -o two.csv")
+    assert "'long_run_promise_0.1'" in run("monitor two.csv -t y --alpha 0.1", 2)[1]
+    assert "alarm" in run("monitor two.csv -t y --alpha 0.2", 1)[0]
     written.assign(y=written.y + 20).to_csv("out.csv", index=False)
     report = " ".join(run("audit out.csv -t y --calibration m.cset")[0].split())
     assert "each truth as soon as it is known" in report

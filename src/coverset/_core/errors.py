@@ -1,4 +1,4 @@
-"""The errors and the warning that coverset raises."""
+"""The errors and the warnings that coverset raises."""
 
 import sys
 import warnings
@@ -35,7 +35,11 @@ class CoverageWarning(UserWarning):
     """A result is valid but uninformative, or its guarantee is weaker than it may seem."""
 
 
-def warn(message: str) -> None:
+class UnitsWarning(CoverageWarning):
+    """The truths of an `update` are so far from their answers that they may be in other units."""
+
+
+def warn(message: str, kind: type[CoverageWarning] = CoverageWarning) -> None:
     """Raise a `CoverageWarning` that points at the caller's own line."""
     if (unsaid := _UNSAID.get()) is not None:
         unsaid.append(message)
@@ -47,7 +51,7 @@ def warn(message: str) -> None:
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("coverset."):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, CoverageWarning, stacklevel=depth)
+    warnings.warn(message, kind, stacklevel=depth)
 
 
 def warns_once(function: Callable[Given, Returned]) -> Callable[Given, Returned]:

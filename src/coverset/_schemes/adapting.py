@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from coverset._core.arrays import Floats, Ints, first_true
-from coverset._core.errors import InputError, listed, muted, warn
+from coverset._core.errors import InputError, UnitsWarning, listed, muted, warn
 from coverset._core.labels import class_columns
 from coverset._core.ranks import read_rate
 from coverset._core.types import ArrayLike, LabelArray
@@ -33,11 +33,6 @@ from coverset._tables.rows import row_count
 from coverset._tasks.cross.intervals import CrossIntervalCalibration
 from coverset._tasks.intervals import read_clip
 
-OTHER_UNITS = (
-    "That is right if the data changed so much. If they are in other units or belong to other "
-    "rows, go back to the model as it was."
-)
-
 _FEWEST_JUDGED, _UNITS_APART = 10, 10
 _FEWEST_PROMISED, _LEAST_KEPT = 8, 0.2  # hits in a batch, and a share of those
 _MOST_REMEMBERED = 10_000  # batches
@@ -51,6 +46,10 @@ class Adapter(Saveable, tag="Adapter"):
     and so moves and resizes those intervals. They are those of the row's own case: a long-run
     promise needs no union. For labels it sees the model's probabilities.
 
+    A batch is one look at how the errors move, however many rows it has: a calm quarter says little
+    of the next. So an answer grows at once, but gives up its fitted ground only as batches add up.
+    That only widens what the stream issues, so the stream's promise holds.
+
     Attributes
     ----------
     least_scale : float
@@ -61,6 +60,10 @@ class Adapter(Saveable, tag="Adapter"):
         A hash of each batch that was taken in, unless its truths were few or alike.
     misses_to_start : int
         A level keeps its fitted answers until it has truths enough to expect so many misses.
+    latest_truths : int
+        How many truths the latest batch had.
+    is_whole : bool
+        Whether the fitted bounds and every truth so far are whole numbers.
     """
 
     streams: dict[float, OnlineIntervals | OnlineSets] = field(default_factory=dict)
@@ -68,6 +71,8 @@ class Adapter(Saveable, tag="Adapter"):
     limits: tuple[float, float] = (-math.inf, math.inf)
     batches: list[int] = field(default_factory=list)
     misses_to_start: int = 3
+    latest_truths: int = 0
+    is_whole: bool = False
 
     @property
     def truths(self) -> int:
@@ -94,7 +99,8 @@ class Adapter(Saveable, tag="Adapter"):
         batch = batch_hash(RowHasher()(rows.y, rows.X), RowHasher()(rows.y))
         if batch and batch[0] in self.batches:
             raise ValueError("These very rows were taken in before. Give only truths that are new.")
-        self = replace(deepcopy(self), batches=self.batches[-_MOST_REMEMBERED:] + batch)
+        batches = self.batches[-_MOST_REMEMBERED:] + batch
+        self = replace(deepcopy(self), batches=batches, latest_truths=len(rows.y))
         if isinstance(like.problem, Classification):
             _require_known(rows.y, like.problem.classes)
         if (clock := deployment.structure._clock) is not None:
@@ -110,7 +116,7 @@ class Adapter(Saveable, tag="Adapter"):
                     sets = self.streams.setdefault(alpha, OnlineSets(alpha=alpha, classes=classes))
                     sets.replay(rows.y, proba, delay=delay, series=series)
                 return self
-            self._learn_limits(like, rows.y, settings)
+            self._learn_support(like, rows.y, settings)
             is_whole = _is_whole(like)
             answers = each(deployment.answer(like, rows.X, Question(levels), levels))
             for alpha, found in zip(levels, answers, strict=True):
@@ -123,7 +129,8 @@ class Adapter(Saveable, tag="Adapter"):
         _warn_of_other_units(rows.y, widest, min(levels))
         return self
 
-    def _learn_limits(self, like: HeldOutScheme, y: Floats, settings: Settings) -> None:
+    def _learn_support(self, like: HeldOutScheme, y: Floats, settings: Settings) -> None:
+        self.is_whole = (self.is_whole if self.streams else _is_whole(like)) and not (y % 1).any()
         low, high = self.limits
         if not self.streams and (bands := _bands(like)):
             low, high = min(one.floor for one in bands), max(one.cap for one in bands)
@@ -177,6 +184,10 @@ class Adapter(Saveable, tag="Adapter"):
         found = deployment.answer(like, X, ask, steered)
         results, series = list(each(found)), _series(like, X)
         proba: Floats | None = None
+        as_like: list[Intervals] = []  # the part of the fitted union that `steered` left out
+        if steered and deployment.cases and isinstance(results[0], Intervals):
+            with muted():
+                as_like = [one for one in each(like.answer(X, ask)) if isinstance(one, Intervals)]
         for place, result in enumerate(results):
             alpha = result.guarantee.alpha or 0.1
             if alpha not in self.streams or ask.delta is not None:
@@ -187,14 +198,48 @@ class Adapter(Saveable, tag="Adapter"):
             elif isinstance(stream := deepcopy(self._steering(alpha)), OnlineSets):
                 assert isinstance(result, Sets)
                 proba = deployment.predict(like, X) if proba is None else proba
-                mask = stream.predict(proba, id=np.arange(len(proba)), series=series).mask
+                scores, limits = stream._issue(proba, np.arange(len(proba)), series)
+                kept = 1 - (1 - self._caution(stream, deployment, X)) * (1 - limits.clip(0, 1))
+                mask = (scores <= limits[:, None]) | result.mask & (scores <= kept[:, None])
                 results[place] = result = replace(result, mask=mask, guarantee=stream.guarantee)
                 if ask.nonempty:
                     fill_empty(result, proba)
             elif stream is not None:
                 assert isinstance(result, Intervals)
-                results[place] = self._intervals(result, stream, series, _is_whole(like))
+                moved = self._intervals(result, stream, series, _is_whole(like))
+                fitted = (
+                    result._widened(np.arange(len(result)), as_like[place]) if as_like else result
+                )
+                results[place] = self._held_back(
+                    moved, fitted, self._caution(stream, deployment, X)
+                )
         return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
+
+    def _caution(
+        self, stream: OnlineIntervals | OnlineSets, deployment: Deployment, X: ArrayLike
+    ) -> Floats:
+        """The share of the way from the fitted answer to a smaller one that a row holds back.
+
+        It is how long the stream stands still, over how long it has learnt: for as many truths as
+        the latest batch had, or until the row's date.
+        """
+        caution = np.full(row_count(X), self.latest_truths / stream.observed)
+        if self.latest_truths and deployment.latest:
+            caution = np.fmax(caution, deployment.routes(X).distances / deployment.latest - 1)
+        return caution.clip(max=1)
+
+    def _held_back(self, moved: Intervals, fitted: Intervals, caution: Floats) -> Intervals:
+        def outer(end: Floats, own: Floats) -> Floats:
+            with np.errstate(
+                invalid="ignore"
+            ):  # none of an infinite bound is NaN, which fmax skips
+                return np.fmax(end, np.minimum((1 - caution) * end + caution * own, own))
+
+        lower, upper = -outer(-moved.lower, -fitted.lower), outer(moved.upper, fitted.upper)
+        if self.is_whole:  # one that holds no whole number gets those around it
+            ends = np.ceil(lower) + 0.0, np.floor(upper) + 0.0
+            lower, upper = np.minimum(*ends), np.maximum(*ends)
+        return replace(moved, lower=lower, upper=upper)
 
     def _intervals(
         self, found: Intervals, stream: OnlineIntervals, series: list[str] | None, is_whole: bool
@@ -260,7 +305,11 @@ def _warn_of_other_units(y: Floats, found: Intervals, alpha: float) -> None:
         sign = f"These truths are {low:.3g} to {high:.3g} times their predictions"
     else:
         return
-    warn(f"{sign}, and later answers will follow them. {OTHER_UNITS}")
+    warn(
+        f"{sign}, and later answers will follow them. That is right if the data changed so much. "
+        "If they are in other units or belong to other rows, go back to the model as it was.",
+        UnitsWarning,
+    )
 
 
 def _require_known(y: LabelArray, classes: LabelArray) -> None:

@@ -22,6 +22,7 @@ from coverset.cli.tables import Table
 
 STATED = "nominal_"
 PROMISE_COLUMN = "promised_coverage"  # where that is less than 1 - alpha, as for CV+
+LONG_RUN_COLUMN = "long_run_promise"  # marks the answers of a stream
 LEVEL_COLUMN = STATED + "alpha"
 """The column that tells an audit or a monitor the level of the answers beside it."""
 
@@ -138,6 +139,8 @@ def answer_columns(results: list[Result], *, as_text: bool, predictions: bool) -
             and least < 1 - alpha - 1e-9
         ):
             columns[PROMISE_COLUMN + suffix] = np.full(len(result), least)
+        if result.guarantee.kind == "long-run":
+            columns[LONG_RUN_COLUMN + suffix] = np.ones(len(result), bool)
     columns |= {STATED + name: cells for name, cells in results[0]._settings().items()}
     series = [_series(cells, as_text).alias(name) for name, cells in columns.items()]
     if len(levels) == 1:

@@ -26,6 +26,7 @@ from coverset._tables.spelling import column_key
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import (
     LEVEL_COLUMN,
+    LONG_RUN_COLUMN,
     PROMISE_COLUMN,
     STATED,
     Question,
@@ -108,17 +109,23 @@ class Audited:
         keys = {name: column_key(name) for name in self.table.frame.columns}
         sizes = {name for name, key in keys.items() if re.fullmatch(f"size({_LEVEL})?", key)}
         names |= {name for name, key in keys.items() if key.endswith(LEVEL_COLUMN)}
-        names |= {name for name, key in keys.items() if PROMISE_COLUMN in key}
+        names |= {
+            name for name, key in keys.items() if PROMISE_COLUMN in key or LONG_RUN_COLUMN in key
+        }
         return {self.target, *names, *(sizes if self.holds_sets else [self.pred or self.target])}
 
+    def beside(self, level: float | None, column: str) -> str | None:
+        """The table's name for a column that was written with the answers of a level."""
+        role, first = next(iter(self.levels[level].items()))
+        return self.table.find(column.join(first.rsplit(role, 1)) if role in first else column)
+
     def stated_promise(self, level: float | None) -> Guarantee | None:
-        """The coverage that `predict` wrote beside the answers of a level, if it is less."""
+        """The promise that `predict` wrote beside the answers of a level, if it is weaker."""
         if level is None:
             return None
-        role, first = next(iter(self.levels[level].items()))
-        name = (
-            self.table.find(PROMISE_COLUMN.join(first.rsplit(role, 1))) if role in first else None
-        )
+        if self.beside(level, LONG_RUN_COLUMN):
+            return Guarantee("online", level, 1 - level)
+        name = self.beside(level, PROMISE_COLUMN)
         if name is None or np.isnan(stated := self.table.numbers(name, blank_ok=True)).all():
             return None
         return Guarantee("marginal", level, float(np.nanmin(stated)))

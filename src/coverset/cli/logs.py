@@ -18,13 +18,11 @@ from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.identity import RowHasher, numbered_copies
 from coverset._tables.keys import Hashes, Keys, id_hashes
 from coverset._tasks.contract import Predictor
+from coverset.cli.answers import LONG_RUN_COLUMN
 from coverset.cli.audited import Audited, answered_again
 from coverset.cli.cells import are_blank, iso_texts, plain_values
 from coverset.cli.output import note
 from coverset.cli.tables import Table
-
-LONG_RUN_COLUMN = "long_run_promise"
-"""The column that marks the answers of a stream."""
 
 _REMEDY = "Give each row its own, or leave out --id."
 
@@ -57,14 +55,13 @@ def read_log(
     if "watch" in columns:
         values = log.numbers(columns["watch"], blank_ok=True)
     elif found := Audited.find(log, columns["target"], saved, **named):
-        role, name = next(iter(next(iter(found.levels.values())).items()))
-        if kind := log.find(name.removesuffix(role) + LONG_RUN_COLUMN):
-            problem = f"the promise {LONG_RUN} Give a column of its errors as --watch instead."
-            raise log.error(kind, None, problem)
         stated = [level for level in found.levels if level is not None]
         alpha = stated[0] if alpha is None and len(stated) == 1 else alpha
         if stated and alpha not in stated:
             raise log.error(None, None, f"its levels are {listed(stated)}. Give one as --alpha.")
+        if mark := found.beside(alpha if stated else None, LONG_RUN_COLUMN):
+            problem = f"the promise {LONG_RUN} Give a column of its errors as --watch instead."
+            raise log.error(mark, None, problem)
         if alpha is None and not (saved and found.is_given_by(saved, USUAL_ALPHA)):
             problem = "it states no level. Give the miss rate that was promised, as in --alpha 0.1."
             raise log.error(None, None, problem)

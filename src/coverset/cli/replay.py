@@ -65,7 +65,6 @@ def replay(
     from coverset._guarantees.combinations import given
     from coverset.cli.answers import answer_columns, with_prefix
     from coverset.cli.inputs import classes_of, read_input
-    from coverset.cli.logs import LONG_RUN_COLUMN
     from coverset.cli.streaming import append, is_parquet
     from coverset.cli.tables import read_table
 
@@ -114,8 +113,6 @@ def replay(
         result = stream.replay(y, **inputs, delay=delay)
     if output is not None:
         added = answer_columns([result], as_text=not is_parquet(output), predictions=False)
-        if result.guarantee.kind == "long-run":
-            added.append(pl.repeat(True, len(rows), eager=True).alias(LONG_RUN_COLUMN))
         append(rows, pl.DataFrame(with_prefix(rows, added, prefix))[np.argsort(order)], output)
     if save is not None:
         stream.save(save)

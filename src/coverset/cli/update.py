@@ -1,6 +1,7 @@
 """`coverset update`: let a fitted model take in truths, and adapt."""
 
 import shutil
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -36,10 +37,9 @@ def update(
     """
     import numpy as np
 
-    from coverset._core.errors import muted, warn
+    from coverset._core.errors import muted
     from coverset._core.files import atomic_path
     from coverset._core.labels import factorize
-    from coverset._schemes.adapting import OTHER_UNITS
     from coverset._tables.rows import take_rows
     from coverset.cli.answers import Question, load_predictor
     from coverset.cli.inputs import read_input
@@ -67,11 +67,12 @@ def update(
     with muted():
         covered = 1 - float(question.ask(rows)[0].losses(y).mean())
     earlier = model.describe()["truths_taken_in"] or 0
-    with rows.naming(y=column), muted() as doubts:
+    with rows.naming(y=column), warnings.catch_warnings(record=True) as doubts:
         model.update(question.inputs(rows)["X"], y, alpha=levels)  # type: ignore[arg-type]
     for doubt in doubts:
-        warn(doubt)
-    if any(OTHER_UNITS in doubt for doubt in doubts) and output.exists() and output.samefile(saved):
+        warnings.warn(doubt.message, stacklevel=1)
+    is_doubted = any(doubt.category is cs.UnitsWarning for doubt in doubts)
+    if is_doubted and output.exists() and output.samefile(saved):
         # A job must go on through a real shift, so it is not refused, but it can be undone.
         with atomic_path(kept := saved.with_stem(f"{saved.stem}-at-{earlier}-truths")) as partial:
             shutil.copy(saved, partial)

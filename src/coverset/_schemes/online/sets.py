@@ -87,6 +87,15 @@ class OnlineSets(Stream[list[float]], tag="OnlineSets"):
             is_pandas = hasattr(proba, "iloc")  # whose index names the classes
             proba = proba.to_frame().T if is_pandas else [to_numpy(proba)]  # type: ignore[union-attr]
         index = shared_index(proba=proba, **per_row(id=id, series=series, horizon=horizon))
+        scores, limits = self._issue(proba, id, series, horizon)
+        assert self.classes is not None
+        mask = scores <= limits[:, None]
+        return Sets(mask, self.classes, self.guarantee, index, _order=self.score._columns)
+
+    def _issue(
+        self, proba: ArrayLike, id: Labels, series: Labels, horizon: Labels = None
+    ) -> tuple[Floats, Floats]:
+        """Each label's score, and the most that a label of each row's set may score."""
         rows = row_count(proba)
         ids, keys = read_labels("id", id, rows), read_tracks(series, horizon, rows)
         draw_ids = [f"{name}/{id}" for id, (name, _) in zip(ids, keys, strict=True)]
@@ -94,8 +103,7 @@ class OnlineSets(Stream[list[float]], tag="OnlineSets"):
         issued = self._predict(scores.tolist(), ids, keys)
         limits = np.array([threshold + label_slack(threshold) for _, (threshold,) in issued])
         self.classes, self._names = classes, names
-        mask = scores <= limits[:, None]
-        return Sets(mask, classes, self.guarantee, index, _order=self.score._columns)
+        return scores, limits
 
     def update(self, id: Labels, y: Labels, *, series: Labels = None) -> None:
         """Give the true label of one id or of several, as for `OnlineIntervals.update`."""
