@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from statistics import NormalDist, median
 
 import matplotlib.pyplot as plt
@@ -382,9 +383,10 @@ def test_a_key_in_the_table_clusters_the_errors_by_itself():
 
 def test_a_small_group_gets_the_whole_line():
     X, y, t, truth = study()
+    groups = [None] * 5 + [1] * 295
     with pytest.warns(cs.CoverageWarning, match="under 10 rows"):
         found = cs.average_effect(
-            X, y, treatment=t, predictions=truth, groups=[None] * 5 + [1] * 295
+            X.assign(g=groups), y, treatment=t, predictions=truth, groups=groups
         )
     assert found.groups[None].upper == np.inf > found.groups[1].upper
     assert "unbounded" in str(found)
@@ -403,15 +405,42 @@ def test_a_group_with_next_to_no_events_gets_the_whole_line():
 
 
 @pytest.mark.parametrize("model", ["interactive", "partially-linear"])
-def test_groups_that_confound_get_no_effect_until_they_are_adjusted_for(model):
+def test_groups_that_confound_are_adjusted_for(model):
     rng = np.random.default_rng(0)
     severe = rng.random(600) < 0.5
     t, y = rng.random(600) < 0.25 + 0.5 * severe, 2 * severe + rng.normal(size=600)
-    with pytest.warns(cs.CoverageWarning, match="Add the groups to `X`"):
-        found = cs.average_effect(None, y, treatment=t, groups=severe, model=model)
+    effect = partial(cs.average_effect, y=y, treatment=t, groups=severe, model=model)
+    for found in (effect(None, folds=2, repeats=1), effect(severe[:, None], **QUICK)):
+        assert all(-1 < one.lower < 0 < one.upper < 1 for one in found.groups.values())
+    blind = {"treatment": np.full(600, 0.5)} | dict.fromkeys(
+        set(found.predictions) - {"treatment"}, 0 * y + 1
+    )
+    with pytest.warns(cs.CoverageWarning, match="departs from the models"):
+        found = effect(severe[:, None], predictions=blind)
     assert all(np.isinf(one.upper) for one in found.groups.values())
-    found = cs.average_effect(severe[:, None], y, treatment=t, groups=severe, model=model, **QUICK)
-    assert all(-1 < one.lower < 0 < one.upper < 1 for one in found.groups.values())
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, np.asarray, sparse.csr_array])
+def test_the_built_in_models_get_the_groups_beside_any_table(kind):
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=(300, 1)), rng.integers(3, size=300)
+    t = rng.random(300) < 0.3 + 0.4 * (group == 1)
+    y = 5 * (group == 1) + rng.normal(size=300)
+    found = cs.average_effect(kind(x), y, treatment=t, groups=group, folds=2, repeats=1)
+    assert abs(found.estimate) < 0.5 < 1.5 < found.unadjusted
+    assert any("groups are adjusted for" in note for note in found.notes)
+
+
+def test_your_own_models_need_the_groups_among_their_features():
+    X, y, t, truth = study()
+    group = np.arange(300) // 100
+    for options in (QUICK, {"predictions": truth}):
+        with pytest.raises(cs.InputError, match="`groups` is not among the columns"):
+            cs.average_effect(X.assign(row=range(300)), y, treatment=t, groups=group, **options)
+    marked = X.assign(b=group == 1, c=group == 2)
+    assert (
+        len(cs.average_effect(marked, y, treatment=t, groups=group, predictions=truth).groups) == 3
+    )
 
 
 X, y, t, truth = study()

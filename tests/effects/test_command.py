@@ -57,3 +57,11 @@ def test_an_outcome_in_words_is_a_chance(trial, capsys):
 def test_mistakes_are_one_line(trial, capsys, options, message):
     assert run_command(f"effect trial.csv {options}") == 2
     assert message in capsys.readouterr().err
+
+
+def test_groups_are_adjusted_for_though_they_are_dropped(trial, capsys):
+    is_treated = np.arange(200) % 5 < 1 + 3 * trial.half
+    trial.assign(arm=is_treated, spend=trial.spend + 9 * trial.half).to_csv("a.csv", index=False)
+    line = "effect a.csv -t spend --treatment arm --drop bought,site,half,chance --by half"
+    assert run_command(f"{line} --folds 2 --repeats 1 --json") == 0
+    assert abs(json.loads(capsys.readouterr().out)["estimate"]) < 1  # 5.4 without them

@@ -2,11 +2,11 @@ import json
 import math
 import pickle
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
@@ -198,19 +198,27 @@ def test_entities_are_held_out_whole_and_count_once():
     assert model.guarantee().n == 60
     level = 5 * np.random.default_rng(0).normal(size=60)[np.arange(600) // 10]
     with pytest.warns(cs.CoverageWarning, match="'shop_id' seems to name entities"):
-        clone(model).fit(
+        keyed = cs.ConformalEffect(DummyRegressor(), propensity=0.5, nonconformity="absolute").fit(
             X.assign(shop_id=np.arange(600) // 10 * 7919 % 1009), y + level, treatment=t
         )
+    with pytest.warns(cs.CoverageWarning, match="No calibration speaks"):
+        assert keyed.predict_interval(X.assign(shop_id=5000)).guarantee.kind == "approximate"
 
 
-def test_the_promise_is_not_taken_for_one_about_later_rows():
+@pytest.mark.parametrize("entities", ["auto", None, np.arange(400) // 2])
+def test_the_promise_is_not_taken_for_one_about_later_rows(entities, tmp_path):
     X, y, t, _ = study()
     dated = X.assign(date=pd.date_range("2020-01-01", periods=400))
-    with pytest.warns(cs.CoverageWarning, match="'date' seems to tell the time"):
-        model = cs.ConformalEffect(
-            DummyRegressor(), propensity="chance", nonconformity="absolute"
-        ).fit(dated, y, treatment=t)
-    assert "no drift over time" in str(model.guarantee())
+    model = cs.ConformalEffect(DummyRegressor(), propensity="chance", nonconformity="absolute")
+    model.fit(dated, y, treatment=t, entities=entities).save(tmp_path / "a.cset")
+    model, rows = cs.load(tmp_path / "a.cset"), dated[-2:]
+    assert model.predict_interval(rows, alpha=0.5).guarantee.kind == "finite-sample"
+    rows = rows.assign(date=rows.date + pd.Timedelta(days=1))
+    for predict in (model.predict_interval, partial(model.predict_outcome, treatment=1)):
+        with pytest.warns(cs.CoverageWarning, match="No calibration speaks for 1 of 2 rows"):
+            found = predict(rows, alpha=0.5)
+        assert list(found.outside) == ["", "uncalibrated"]
+        assert found.guarantee.cases["later"].kind == found.guarantee.kind == "approximate"
 
 
 def test_an_arm_keeps_its_learnt_spread_only_where_the_noise_varies():

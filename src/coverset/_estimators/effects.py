@@ -1,14 +1,14 @@
 """Intervals for what a treatment would do to one row."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, overload
 
 import numpy as np
 
 from coverset._core.arrays import Floats
 from coverset._core.checks import as_floats
-from coverset._core.errors import InputError, warn
+from coverset._core.errors import InputError, warn, warns_once
 from coverset._core.inputs import Kind
 from coverset._core.labels import label_key
 from coverset._core.ranks import each_alpha
@@ -16,6 +16,7 @@ from coverset._core.types import Alpha, Alphas, ArrayLike, Label
 from coverset._diagnostics.effects.balance import read_features, refuse_giveaways
 from coverset._diagnostics.effects.overlap import Overlap, most_telling
 from coverset._estimators.base import Estimator, as_estimators
+from coverset._guarantees.cases import LATER, NEW_ENTITY
 from coverset._models.means import require_learner
 from coverset._models.protocols import Trainable
 from coverset._results.intervals import Intervals
@@ -26,7 +27,7 @@ from coverset._schemes.effects.arms import Arms, Propensity, known_propensity
 from coverset._schemes.problems import Problem
 from coverset._schemes.regression import Regression
 from coverset._schemes.scheme import Scheme
-from coverset._schemes.settings import each
+from coverset._schemes.settings import Found, each
 from coverset._scores.intervals import IntervalScore
 from coverset._tables.rows import shared_index
 from coverset._tables.structure.found import Structure, find_structure
@@ -115,7 +116,8 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             Each row's outcome, and its arm, of two.
         entities : array-like, "auto" or None
             Whose each row is. Whole entities are then held out, and the promise is for a row of a
-            new one. "auto" warns if `X` seems to name entities or times, and None does not look.
+            new one. "auto" looks for a key in `X`, and None does not. Rows of new entities by such
+            a key, and rows after the last time in `X`, are marked as uncalibrated.
         """
         arms, is_searched = read_treatment(treatment, self.treated), isinstance(entities, str)
         if is_searched and entities != "auto":
@@ -131,8 +133,8 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             if self.treatment_model is not None:
                 raise InputError("propensity", "is known, so leave out the model of the treatment.")
             require_plausible(known_propensity(self.propensity, rows.X), arms.values, units)
-        if is_searched:
-            _warn_of_structure(find_structure(survey, rows.y, "auto", "auto").structure)
+        found = find_structure(survey, rows.y, "auto", "auto" if is_searched else None)
+        deployment = _deployment(found.structure)
         scheme, t, chances = Arms.train(rows, arms, settings, self.propensity, self.treatment_model)
         if self.propensity is None:
             overlap = Overlap.of(t, chances[:, None])
@@ -144,7 +146,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
                     "their intervals may be unbounded."
                 )
         scheme.column = name_of(treatment, "treatment")
-        return self._keep(scheme, Deployment(), rows.X, y, settings)
+        return self._keep(scheme, deployment, rows.X, y, settings)
 
     @property
     def _arms(self) -> Arms:
@@ -180,7 +182,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         """
         X, arms = self._matched(X), self._arms
         arm = arm_named("treatment", treatment, arms.labels, by_place=True)
-        return _at(
+        return self._at(
             alpha,
             X,
             arms.calibration.outcome,
@@ -231,7 +233,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         """
         X, arms = self._matched(X), self._arms
         if y is None and treatment is None:
-            return _at(
+            return self._at(
                 alpha, X, arms.calibration.effect, arms.models.forecasts(X), arms.models.chances(X)
             )
         if y is None or treatment is None:
@@ -243,7 +245,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         shared_index(X=X, y=y, treatment=treatment)
         seen = as_floats("y", y), read_arms(treatment, arms.labels)
         arms.require_unseen(X, seen[0], "Ask about fresh rows, or fit on the other rows.")
-        return _at(
+        return self._at(
             alpha,
             X,
             arms.calibration.effect_given,
@@ -251,6 +253,17 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             *seen,
             arms.models.chances(X),
         )
+
+    @warns_once
+    def _at(
+        self, alpha: Alpha, X: ArrayLike, answer: Callable[..., Intervals], *known: object
+    ) -> Found:
+        """What `answer` makes of what is `known` of the rows of `X`, at each level."""
+        levels = each_alpha(alpha, lambda level: answer(*known, level))
+        found = as_estimators(self._fitted.deployment.route(self._arms, X, lambda *_: levels), X)
+        for result in each(found):
+            result._origin = "effect"
+        return found
 
     @property
     def _judged_with(self) -> dict[str, Kind]:
@@ -276,7 +289,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         if "treatment" in inputs:
             shared_index(X=X, treatment=inputs["treatment"])
             had = read_arms(inputs["treatment"], arms.labels)
-            found = _at(alphas, X, arms.calibration.observed, arms.models.forecasts(X), had)
+            found = self._at(alphas, X, arms.calibration.observed, arms.models.forecasts(X), had)
             assert isinstance(found, dict)
         elif (arm := request.options.get("treatment")) is not None:
             found = self.predict_outcome(X, treatment=label_key(arm), alpha=alphas)
@@ -286,28 +299,18 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         return list(found.values())
 
 
-def _warn_of_structure(found: Structure) -> None:
+def _deployment(found: Structure) -> Deployment:
+    """Rows held out at random speak for no new entity and no later time, which are marked so."""
     if found.entity is not None:
         warn(
             f"{found.entity!r} seems to name entities, and the promise is for more rows of these "
             "same ones. For new ones, give that column as `entities`; if not, set entities=None."
         )
-    if found.time is not None:
-        warn(
-            f"{found.time!r} seems to tell the time, and the promise is for more rows of this same "
-            "period. Later ones are covered only if nothing drifts, so audit them as they come. "
-            "entities=None turns this warning off."
-        )
-
-
-def _at(
-    alpha: Alpha, X: ArrayLike, answer: Callable[..., Intervals], *known: object
-) -> Intervals | dict[float, Intervals]:
-    """What `answer` makes of what is `known` of the rows of `X`, at each level."""
-    found = as_estimators(each_alpha(alpha, lambda level: answer(*known, level)), X)
-    for result in each(found):
-        result._origin = "effect"
-    return found
+    cases = {NEW_ENTITY: found._key, LATER: found._clock}
+    return Deployment(
+        replace(found, copies=0, row_numbers=[]),
+        {case: None for case, column in cases.items() if column is not None},
+    )
 
 
 class _Effects(Intervals):

@@ -36,7 +36,9 @@ def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Itera
     judged = {
         place: column
         for place, column in _columns(like).items()
-        if place not in skipped and _MARGIN * column.unknown < 1
+        if place < len(table.names)  # the model of one arm also reads the other's prediction
+        and place not in skipped
+        and _MARGIN * column.unknown < 1
     }
     filled = [k for k, one in judged.items() if isinstance(one, NumberColumn) and not one.unknown]
     numbers = table.few_numbers(filled) if judged else None  # it speeds up the text's columns too

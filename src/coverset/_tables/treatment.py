@@ -12,7 +12,7 @@ from coverset._core.checks import as_floats, require
 from coverset._core.errors import InputError, listed
 from coverset._core.frames import as_frame, is_pandas, is_sparse
 from coverset._core.labels import label_key, places_in, require_labelled
-from coverset._core.types import ArrayLike, Label
+from coverset._core.types import ArrayLike, Label, LabelArray
 from coverset._tables.columns import Columns
 from coverset._tables.rows import row_count
 from coverset._tables.spelling import folded, loose_key, read_labels
@@ -141,23 +141,30 @@ def require_plausible(propensity: Floats, treatment: Floats, entities: Ints | No
             )
 
 
-def with_column(X: ArrayLike, values: Floats | int) -> ArrayLike:
+def with_column(X: ArrayLike, values: Floats | LabelArray | int, name: str = "arm") -> ArrayLike:
     """`X` with a last column for a built-in model to read, such as each row's arm."""
-    added = np.broadcast_to(values, row_count(X)).astype(np.float64)
+    added = np.broadcast_to(values, row_count(X))
+    added = added.astype(object if (is_text := added.dtype.kind in "OU") else np.float64)
     if is_sparse(X):
         from scipy import sparse
 
-        return sparse.hstack([X, added[:, None]], format="csr")  # type: ignore[no-any-return]
+        last = added[:, None]
+        if is_text:  # a mark for each
+            codes = np.unique(added, return_inverse=True)[1]
+            last = sparse.eye_array(codes.max() + 1, format="csr")[codes]
+        return sparse.hstack([X, last], format="csr")  # type: ignore[no-any-return]
     if not (table := Columns(X)).is_named:
         cells = [table[place] for place in range(len(table.names))]
         is_numeric = all(column.dtype.kind in "biuf" for column in cells)
-        return np.column_stack([*cells, added.astype(float if is_numeric else object)])
+        return np.column_stack([*cells, added if is_numeric else added.astype(object)])
     import pandas as pd
 
-    name = next(one for one in ("arm" + "_" * k for k in count()) if one not in table.names)
+    name = next(one for one in (name + "_" * k for k in count()) if one not in table.names)
     if is_pandas(X) or (frame := as_frame(X)) is None:
         return pd.DataFrame(X).assign(**{name: added})  # type: ignore[no-any-return]
-    column = nw.new_series(name, added, backend=frame.implementation)
+    column = nw.new_series(
+        name, added.astype(str) if is_text else added, backend=frame.implementation
+    )
     return frame.with_columns(column).to_native()  # type: ignore[return-value]
 
 

@@ -31,7 +31,7 @@ def effect(
         Option(help="The default is interactive for two arms, and partially linear for a dose."),
     ] = "auto",
     by: Annotated[
-        str | None, opt.column("Groups, by one column or by a,b: an effect each.")
+        str | None, opt.column("Groups, by one column or by a,b: adjusted for, an effect each.")
     ] = None,
     entity: Annotated[
         str, opt.column("Whose each row is, such as a school's id, for clustered errors; or none.")

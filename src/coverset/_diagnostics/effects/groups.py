@@ -10,6 +10,7 @@ from coverset._core.labels import rows_by_code
 from coverset._core.types import Label
 from coverset._diagnostics.effects.records import GroupEffect
 from coverset._tables.keys import Keys
+from coverset._tables.structure.survey import Column
 from coverset._tables.treatment import Treatment
 from coverset._tasks.effects.average import Moments, SplitEffect, critical_value, pooled
 
@@ -27,6 +28,21 @@ def degrees_of_freedom(arms: Floats, units: Ints) -> float:
     sizes = np.bincount(units).astype(np.float64)
     of_arms = (sizes[distinct(units[arms == arm])] for arm in distinct(arms))
     return max(min(float(one.sum() ** 2 / (one @ one)) for one in of_arms) - 1, 1.0)
+
+
+def are_among(groups: Keys, columns: list[Column]) -> bool:
+    """Whether some columns spell out the groups: as labels, as marks, or as ranges of a number."""
+    codes, count = groups.codes, len(groups.labels)
+    firsts, told = np.unique(codes, return_index=True)[1], [np.zeros(count, np.intp)]
+    for column in columns:
+        if (column.codes == column.codes[firsts][codes]).all():
+            told.append(column.codes[firsts])
+        # In a table that is sorted by group, the rows' numbers would pass for such ranges.
+        elif column.reading and (np.diff(column.codes) < 0).any():
+            values, own = np.divmod(distinct(column.codes * count + codes), count)
+            if np.diff(values).all() and np.count_nonzero(np.diff(own)) < count:
+                return True
+    return len(np.unique(told, axis=1).T) == count
 
 
 def by_group(
@@ -54,7 +70,7 @@ def by_group(
         elif _is_confounded(parts[0], units[own]):
             doubt = (
                 "departs from the models in both its treatment and its outcome, which may bias "
-                "the overall effect too. Add the groups to `X`, or use better models"
+                "the overall effect too. Use better models"
             )
         else:
             within = None if entities is None else entities[own]

@@ -23,7 +23,7 @@ from coverset._diagnostics.effects.balance import (
     refuse_giveaways,
     safe_unit,
 )
-from coverset._diagnostics.effects.groups import by_group, degrees_of_freedom
+from coverset._diagnostics.effects.groups import are_among, by_group, degrees_of_freedom
 from coverset._diagnostics.effects.overlap import Overlap, most_telling, unexplained_share
 from coverset._diagnostics.effects.records import Effect
 from coverset._guarantees.guarantee import compose
@@ -48,6 +48,7 @@ from coverset._tables.treatment import (
     read_treatment,
     require_enough_of_each,
     require_plausible,
+    with_column,
 )
 from coverset._tasks.effects import average
 from coverset._tasks.effects.average import Moments, SplitEffect, critical_value
@@ -125,11 +126,18 @@ class Study:
         if not np.ptp(table.y):
             raise InputError("y", "is the same in every row, so nothing has an effect on it.")
         require_enough_of_each(table.treatment, table.entities)
+        columns_given = len(table.columns)
+        if propensity is None:  # known chances leave nothing to confound
+            X, table = self._with_groups(X, table, bool(predictions))
         refuse_giveaways(table.columns, table.y, table.treatment, table.entities)
         is_linear = self._is_linear(table.treatment, propensity)
         fitted = self._predictions(X, table, is_linear, propensity, predictions)
         searched = survey if is_searched else None
         effect = self._solved(table, fitted, is_linear, propensity is not None, searched)
+        if len(table.columns) > columns_given:
+            effect.notes.append(
+                "The groups are adjusted for too, so the treatment must not have changed them."
+            )
         much = _MUCH_ADJUSTED * effect.standard_error
         if propensity is None and 0 < much < (moved := abs(effect.estimate - effect.unadjusted)):
             effect.notes.append(
@@ -138,6 +146,27 @@ class Study:
                 "missed, so it may cover less often than it says."
             )
         return effect
+
+    def _with_groups(
+        self, X: ArrayLike | None, table: "_Table", has_predictions: bool
+    ) -> tuple[ArrayLike | None, "_Table"]:
+        """The features and the table, with the groups among them: they may be a common cause."""
+        if (groups := table.groups) is None or are_among(groups, table.columns):
+            return X, table
+        if has_predictions or self.outcome_model is not None or self.treatment_model is not None:
+            if X is not None and not table.columns:  # only those models can read such features
+                return X, table
+            raise InputError(
+                "groups",
+                "is not among the columns of `X`, so your models do not adjust for it, which may "
+                "bias every effect. Add it to `X` and to the models' features.",
+            )
+        names = np.array([f"group{code}" for code in range(len(groups.labels))], object)
+        labels = np.array([shown(label) for label in groups.labels], object)
+        column = Column(len(table.columns), "groups", labels[groups.codes])
+        cells = names[groups.codes]
+        X = cells[:, None] if X is None else with_column(X, cells, "groups")
+        return X, table._replace(columns=[*table.columns, column])
 
     def _is_linear(self, treatment: Treatment, propensity: object) -> bool:
         is_linear = self.model == "partially-linear" or treatment.arms is None

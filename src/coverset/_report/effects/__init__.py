@@ -63,6 +63,8 @@ def average_effect(
         The rows that the effect is averaged over.
     groups : array-like, optional
         A label for each row. Each group gets an effect, with intervals that all hold at once.
+        Unless `propensity` is known, they are adjusted for: the built-in models add them to `X`,
+        and your own need them there.
     entities : array-like, "auto" or None
         Whose each row is, where rows of one school or patient are not independent. They then stay
         in one fold, and errors are clustered. "auto" clusters the errors by a key that it finds
