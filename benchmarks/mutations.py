@@ -20,7 +20,7 @@ RANK = "_core/ranks.py", "return n + 1 - (n + 1) * self"
 BY_RANK = (
     "marginal groups per-class clustered time-split jackknife+ cv+ minmax cross-conformal "
     "stratified-folds grouped-folds out-of-bag full full-approximate rolling distribution "
-    "joint each-output triage claims candidates given-folds unseen-labels"
+    "joint each-output triage claims candidates given-folds unseen-labels seen-support"
 )
 WEIGHTED, EVIDENCE = "_rules/weighted.py", "_tasks/risk/evidence.py"
 FORECASTS = "_tasks/forecasts/scores.py"

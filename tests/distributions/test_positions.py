@@ -1,5 +1,6 @@
 """Distributions from nested bands, of targets that may pile up, and from any quantile model."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -73,6 +74,38 @@ def test_chances_of_counts_are_right_although_their_spread_grows_with_their_mean
         assert found.cdf(value).mean() == pytest.approx((y[new] <= value).mean(), abs=0.02)
     assert (y[new] > found.quantile(0.9)).mean() < 0.11
     assert (y[new] < found.quantile(0.1)).mean() < 0.11
+
+
+@pytest.mark.parametrize("extra", [None, "groups", "weights"])
+def test_chances_of_counts_are_right_with_no_rows_to_spare(extra, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600 if extra else 150)
+    mean = np.exp(1.5 + 0.8 * x)
+    y, weights = rng.poisson(mean * rng.gamma(2, 0.5, len(x))), np.exp(x / 2 * (extra == "weights"))
+    given = {extra: x > 0.5 if extra == "groups" else weights} if extra else {}
+    calibration = cs.calibrate_distribution(y, mean, clip=(0, None), whole=True, **given)
+    calibration.save(tmp_path / "d.cset")
+    found = cs.load(tmp_path / "d.cset").predict(mean, **given)
+    gaps = [np.average(found.cdf(value) - (y <= value), weights=weights) for value in range(20)]
+    assert np.abs(gaps).max() < 0.02
+    plain = replace(calibration, estimate=None).predict(mean, **given)
+    for q, way in ((0.2, -1), (0.9, 1)):
+        assert (way * found.quantile(q) >= way * plain.quantile(q)).all()
+    assert (found.cdf(found.quantile(0.9)) >= 0.89).all()
+
+
+@pytest.mark.guarantee("seen-support")
+def test_only_the_first_truth_to_break_what_calibration_saw_is_not_counted():
+    """Each row is the new one in turn. The last is no whole number, and passes its quantile."""
+    y, passed = np.append(np.arange(20.0), -0.5), []
+    X = (y + np.append(np.arange(20) * 3, 30))[:, None]
+    for k in range(21):
+        model = cs.ConformalRegressor(lambda X: X[:, 0], nonconformity="absolute")
+        found = model.calibrate(np.delete(X, k, 0), np.delete(y, k)).predict_distribution(X[[k]])
+        passed.append(y[k] < found.quantile(0.1)[0])
+    assert (sum(passed[:-1]), passed[-1]) == (2, True)
+    assert "not counting a truth that is the first to break" in str(found.guarantee)
+    assert found.guarantee.method == "distribution"
 
 
 def test_the_crps_of_amounts_with_many_zeros_is_the_integral_of_its_definition():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from fractions import Fraction
 from functools import cached_property
 from numbers import Real
-from typing import ClassVar, overload
+from typing import ClassVar, TypeAlias, overload
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from coverset._scores.positions import Positions
 _HALF = Fraction(1, 2)
 _LOWER, _UPPER = 0, 1
 _GRID = (np.arange(200) + 0.5) / 200  # of levels
+
+Family: TypeAlias = tuple[Positions, list[Rule]]
+"""A scale, and on it a rule for the lower tail and one for the upper."""
 
 
 @dataclass(eq=False, repr=False)
@@ -53,6 +56,7 @@ class Distributions(Result):
     index: Index = None
     _quantiles: Sequence[float] = (0.1, 0.5, 0.9)  # those of `to_frame`, with the chances
     _exceeded: Sequence[float] = ()  # of exceeding these values
+    _proven: Family | None = None  # if the above only estimate: no quantile lies within these
 
     _per_row: ClassVar[tuple[str, ...]] = ("_forecast", "_extras")
 
@@ -115,8 +119,15 @@ class Distributions(Result):
 
     def _quantile(self, share: Fraction) -> Floats:
         tail, level = (_LOWER, Level(share)) if share < _HALF else (_UPPER, Level(1 - share))
-        threshold, way = self._rules[tail].threshold(level, self._extras), 2 * tail - 1
-        values = self._positions.values(way * threshold, self._forecast, way)
+        way = 2 * tail - 1
+
+        def of(positions: Positions, rules: list[Rule]) -> Floats:
+            threshold = rules[tail].threshold(level, self._extras)
+            return positions.values(way * threshold, self._forecast, way)
+
+        values = of(self._positions, self._rules)
+        if self._proven:
+            values = (np.minimum, np.maximum)[tail](values, of(*self._proven))
         if unbounded := np.count_nonzero(np.isinf(values)):
             warn(
                 f"The {float(share):g} quantile is infinite for {unbounded:,} of {len(self):,} "
@@ -177,9 +188,7 @@ class Distributions(Result):
 
     @cached_property
     def _own_share(self) -> Floats:
-        """The probability that each new row holds itself: 1 / (n + 1) without weights."""
-        beyond = np.full((1 if self._rules[_LOWER].is_constant else len(self), 1), math.inf)
-        return self._rules[_LOWER].p_values(beyond, 1.0, self._extras)[:, 0]
+        return own_shares(self._rules[_LOWER], len(self), self._extras)
 
     def _warn_if_uninformed(self) -> None:
         """Say so if some rows outweigh all the calibration rows that speak for them."""
@@ -267,6 +276,12 @@ class SpanningDistributions(Distributions):
     def crps(self, y: ArrayLike) -> Floats:
         y = self._read("y", y, infinite=False)
         return self._either(self._first.crps(y), self._crps_on_grid(y))
+
+
+def own_shares(rule: Rule, rows: int, extras: Extras) -> Floats:
+    """The probability that each new row holds itself: one 1 / (n + 1) for all, without extras."""
+    beyond = np.full((1 if rule.is_constant else rows, 1), math.inf)
+    return rule.p_values(beyond, 1.0, extras)[:, 0]
 
 
 def _of_intervals(guarantee: Guarantee, level: Level) -> Guarantee:

@@ -207,12 +207,10 @@ class Adapter(Saveable, tag="Adapter"):
             elif stream is not None:
                 assert isinstance(result, Intervals)
                 moved = self._intervals(result, stream, series, _is_whole(like))
-                fitted = (
-                    result._widened(np.arange(len(result)), as_like[place]) if as_like else result
-                )
-                results[place] = self._held_back(
-                    moved, fitted, self._caution(stream, deployment, X)
-                )
+                if as_like:
+                    result = result._widened(np.arange(len(result)), as_like[place])
+                caution = self._caution(stream, deployment, X)
+                results[place] = self._held_back(moved, result, caution)
         return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
 
     def _caution(
@@ -230,9 +228,7 @@ class Adapter(Saveable, tag="Adapter"):
 
     def _held_back(self, moved: Intervals, fitted: Intervals, caution: Floats) -> Intervals:
         def outer(end: Floats, own: Floats) -> Floats:
-            with np.errstate(
-                invalid="ignore"
-            ):  # none of an infinite bound is NaN, which fmax skips
+            with np.errstate(invalid="ignore"):  # 0 * inf is NaN, which fmax skips
                 return np.fmax(end, np.minimum((1 - caution) * end + caution * own, own))
 
         lower, upper = -outer(-moved.lower, -fitted.lower), outer(moved.upper, fitted.upper)

@@ -117,6 +117,8 @@ class Regression(Problem, tag="Regression"):
             )
         }
         if given.features is None:
+            if not isinstance(model.score, NestedBands) and positions.support != NestedBands():
+                extras = extras._replace(caveats=(*extras.caveats, "seen-support"))
             found["distribution"] = DistributionCalibration._learn(
                 y, forecast, positions, extras, clip=clip, decay=decay
             )

@@ -13,8 +13,9 @@ from coverset._scores.bands import NestedBands, offset_at, position_of
 from coverset._scores.intervals import Forecast, IntervalScore
 from coverset._storage.saveable import Saveable
 
-_PILE, _FEWEST_ROWS = 0.03, 100  # a value with this share of so many rows is an atom
-_CUTS, _LAW, _DRAWS, _ROUNDS = 25, 400, 20_000, 4
+_PILE = 0.03  # a value with this share of the rows is an atom
+_FEWEST_ROWS, _FEWEST_TO_CUT = 100, 20  # to learn a law, and cuts alone
+_CUTS, _LAW, _DRAWS, _DRAWS_A_ROW, _ROUNDS = 25, 400, 20_000, 100, 4
 _STANDARD_ERRORS = 2.5
 _FEWEST_KNOWN = 3  # rows that share a value, before a cut may tell it
 
@@ -62,21 +63,41 @@ class Positions(Saveable, tag="Positions"):
         forecast: Forecast,
         clip: tuple[float, float] | None = None,
     ) -> Self:
-        """Where values pile up, learn `cuts` and a `law` from rows that will not calibrate.
-
-        Each cut moves until the rows' mean chance of lying below it is the share that does.
-        """
-        self, (values, counts) = cls(support, clip), np.unique(y, return_counts=True)
-        is_atom = (counts >= _PILE * len(y)) & (support.whole | np.isin(values, self.ends))
-        if len(y) < _FEWEST_ROWS or len(values) == 1 or not is_atom.any():
+        """Where values pile up, learn `cuts` and a `law` from rows that will not calibrate."""
+        self = cls(support, clip)
+        if len(y) < _FEWEST_ROWS or (self := self.with_cuts(y, forecast)).cuts is None:
             return self
-        shares, between = np.cumsum(counts)[:-1] / len(y), values[:-1] / 2 + values[1:] / 2
+        law = np.quantile(self.placed(y, forecast)[1], (np.arange(_LAW) + 0.5) / _LAW)
+        on_floor, on_cap = (int(np.mean(y == end) > 0.5) for end in self.ends)
+        return replace(self, law=law, law_rows=len(y), lone_tail=on_floor - on_cap)
+
+    def with_cuts(
+        self,
+        y: Floats,
+        forecast: Forecast,
+        weights: Floats | None = None,
+        groups: Ints | None = None,
+        own_share: float = 0.0,
+    ) -> Self:
+        """This map with `cuts`, if values pile up.
+
+        Each cut moves until the rows' mean chance of lying below it is the share that does. A
+        chance counts half of the `own_share` that a new row holds itself.
+        """
+        support, (values, codes, counts) = self.support, np.unique(y, False, True, True)
+        is_atom = counts >= max(_PILE * len(y), _FEWEST_KNOWN)
+        is_atom &= support.whole | np.isin(values, self.ends)
+        if len(y) < _FEWEST_TO_CUT or len(values) == 1 or not is_atom.any():
+            return self
+        weights = np.ones(len(y)) if weights is None else weights
+        below = np.cumulative_sum(np.bincount(codes, weights), include_initial=True) / weights.sum()
+        shares, between = below[1:-1], values[:-1] / 2 + values[1:] / 2
         floor, cap = self.ends
         between = np.select([values[:-1] == floor, values[1:] == cap], [floor, cap], between)
         between = values[:-1] + 0.5 if support.whole else between
         levels = np.append(np.arange(1, _CUTS) / _CUTS, [0.0] * int(is_atom[0]) + [0.985, 0.995])
         chosen = np.unique(np.searchsorted(shares, levels).clip(max=len(shares) - 1))
-        between, shares = between[chosen], shares[chosen]
+        between = between[chosen]
         if len(chosen) > 1:  # a cut just above a rare value would give that target away
             gaps = np.diff(between, prepend=-math.inf, append=math.inf)
             step = np.exp2(np.frexp(np.minimum(gaps[:-1], gaps[1:]))[1] - 2.0)
@@ -84,16 +105,20 @@ class Positions(Saveable, tag="Positions"):
             blurred = np.floor(blurred) + 0.5 if support.whole else blurred
             is_rare = (counts[chosen] < _FEWEST_KNOWN) & (between < cap)
             between = np.where(is_rare, blurred.clip(values[0]), between)
-            shares = np.where(is_rare, np.sort(y).searchsorted(between, "right") / len(y), shares)
-        evenly = np.arange(_DRAWS) * len(y) // _DRAWS
-        rows, draws = forecast.take(evenly), np.random.default_rng(0).permutation(evenly)
-        for _ in range(_ROUNDS):
-            drawn = self._at(np.sort(self.placed(y, forecast)[1])[draws], rows, 1)
+        shares = below[values[:-1].searchsorted(between, "right")]
+        shares = ((shares - own_share / 2) / (1 - own_share)).clip(0, 1)
+        count = min(_DRAWS, _DRAWS_A_ROW * len(y))
+        evenly = np.cumsum(weights).searchsorted(np.arange(count) * weights.sum() / count, "right")
+        # Each of these rows meets the position of another of its group.
+        peers = np.zeros(count, np.intp) if groups is None else groups[evenly]
+        shuffled = np.random.default_rng(0).permutation(count)
+        rows = forecast.take(evenly[shuffled[np.argsort(peers[shuffled], kind="stable")]])
+        for _ in range(_ROUNDS * (1 if groups is None else 2)):  # several laws settle more slowly
+            places = self.placed(y, forecast, weights, groups)[1][evenly]
+            drawn = self._at(places[np.argsort(peers, kind="stable")], rows, 1)
             cuts = np.array([between, np.quantile(drawn, shares)])
-            self.cuts = cuts[:, (np.diff(cuts, prepend=-math.inf) > 0).all(axis=0)]
-        law = np.quantile(self.placed(y, forecast)[1], (np.arange(_LAW) + 0.5) / _LAW)
-        on_floor, on_cap = (int(np.mean(y == end) > 0.5) for end in self.ends)
-        return replace(self, law=law, law_rows=len(y), lone_tail=on_floor - on_cap)
+            self = replace(self, cuts=cuts[:, (np.diff(cuts, prepend=-math.inf) > 0).all(axis=0)])
+        return self
 
     @property
     def ends(self) -> tuple[float, float]:

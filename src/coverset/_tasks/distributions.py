@@ -14,7 +14,7 @@ from coverset._core.types import ArrayLike, Clip
 from coverset._guarantees.clauses import Clause, define
 from coverset._guarantees.combinations import given, require_compatible
 from coverset._guarantees.guarantee import Guarantee
-from coverset._results.distributions import Distributions
+from coverset._results.distributions import Distributions, Family, own_shares
 from coverset._results.result import Index, Result
 from coverset._rules.choose import choose_rule
 from coverset._rules.rule import Extras, read_extras
@@ -27,12 +27,18 @@ from coverset._tasks.contract import Request
 from coverset._tasks.intervals import read_any_forecast, read_clip, without_optional_point
 
 _FEWEST_TO_HALVE = 399  # calibration rows: half of them still reach the quantile at 0.995
+_MOST_TO_CUT = 50_000  # rows: more would only take longer
 
 define(
     distribution=Clause(
         "Vovk et al. 2020",
         claim="The truth falls beyond a predicted quantile {at_most} as often as its level says",
-    )
+    ),
+    seen_support=Clause(
+        "Vovk et al. 2020",
+        scope=", not counting a truth that is the first to break the floor, the cap or the whole "
+        "numbers of the calibration targets",
+    ),
 )
 
 
@@ -90,17 +96,19 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
     """What `calibrate_distribution` learnt: a rule for the lower tail and one for the upper.
 
     Their scores are the calibration rows' `positions`, with either sign. `levels` are those of the
-    columns of `quantiles`.
+    columns of `quantiles`. An `estimate` has cuts that those same rows chose. It gives the chances
+    and proves nothing, so it can only move a quantile outwards.
     """
 
     positions: Positions = field(default_factory=Positions)
     levels: list[float] | None = None
+    estimate: Family | None = None
 
     _claim = ("distribution",)
     _unbounded = "the quantiles are infinite"
 
     def __post_init__(self) -> None:
-        if len(self.rules) != 2:
+        if len(self.rules) != 2 or (self.estimate and len(self.estimate[1]) != 2):
             raise ValueError("A distribution needs one rule for each tail.")
 
     @classmethod
@@ -132,13 +140,27 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
             )
             if learnt.cuts is not None:
                 positions, y, forecast = learnt, y[rest], forecast.take(rest)
-        positions, scores = positions.placed(y, forecast, extras.weights, groups, is_plain=is_plain)
+
+        def calibrated(positions: Positions) -> Family:
+            found, scores = positions.placed(y, forecast, extras.weights, groups, is_plain=is_plain)
+            return found, [choose_rule(tail, extras, decay) for tail in (-scores, scores)]
+
+        (placed, rules), estimate = calibrated(positions), None
+        if is_piled and positions.cuts is None:  # no rows can be spared to learn them
+            own = float(np.average(own_shares(rules[0], len(y), extras), weights=extras.weights))
+            some = np.arange(len(y)) if extras.weights is None else np.flatnonzero(extras.weights)
+            some = np.sort(np.random.default_rng(0).permutation(some)[:_MOST_TO_CUT])
+            weights = None if extras.weights is None else extras.weights[some]
+            codes = None if groups is None else groups[some]
+            positions = positions.with_cuts(y[some], forecast.take(some), weights, codes, own)
+            estimate = None if positions.cuts is None else calibrated(positions)
         return cls(
-            rules=[choose_rule(tail, extras, decay) for tail in (-scores, scores)],
+            rules=rules,
             options=options,
             caveats=extras.caveats,
-            positions=positions,
+            positions=placed,
             levels=levels,
+            estimate=estimate,
         )
 
     @property
@@ -157,7 +179,8 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
         guarantee = self._guarantee(None)
         if guarantee.kind == "approximate":
             return replace(guarantee, method="approximate-distribution")
-        return replace(guarantee, method=guarantee.method.replace("groups-", ""))
+        method = guarantee.method.replace("groups-", "").replace("seen-support-", "")
+        return replace(guarantee, method=method)
 
     def predict(
         self,
@@ -194,7 +217,9 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
         forecast = forecast.in_memory(copy=True)
         if extras.groups is not None or extras.weights is not None:
             extras = extras.take(np.arange(len(forecast.pred)))
-        found = Distributions(forecast, extras, self.positions, self.rules, self.guarantee(), index)
+        own = self.positions, self.rules
+        found = Distributions(forecast, extras, *self.estimate or own, self.guarantee(), index)
+        found._proven = self.estimate and own
         found._warn_if_uninformed()
         return found
 
