@@ -283,19 +283,36 @@ def _truths(rows: "Table", targets: list[str], task: Task, text: Names) -> "Arra
 
 def read_features(rows: "Table", targets: list[str], drop: Names, text: Names) -> "pl.DataFrame":
     """Every column but the target and those dropped, as the built-in models take them."""
+    import shlex
+
     import polars as pl
+
+    from coverset._core.errors import listed
 
     unused, as_text = {*targets, *rows.expand(drop)}, rows.expand(text)
     names = [name for name in rows.named_columns if name not in unused]
     if not names:
         raise rows.error(None, None, f"it has no column besides {targets[0]!r} to learn from.")
-    try:
-        X = rows.features({n.strip(): n not in as_text and rows.kind(n) == "number" for n in names})
-    except ValueError as error:
+    parts: list[pl.Series] = []
+    errors: dict[str, ValueError] = {}
+    for name in names:
+        try:
+            is_numeric = name not in as_text and rows.kind(name) == "number"
+            parts += rows.features({name.strip(): is_numeric}).get_columns()
+        except ValueError as error:
+            errors[name.strip()] = error
+    if errors:
+        (_, first), *others = errors.items()
+        also = f" The like holds for {listed([name for name, _ in others])}." if others else ""
+        options = {
+            flag: " ".join(f"{flag} {shlex.quote(name)}" for name in errors)
+            for flag in ("--text", "--drop")
+        }
         raise ValueError(
-            f"{error} If the column holds categories, name it with --text; --drop leaves it out."
-        ) from None
-    return X.with_columns(
+            f"{first}{also} Or add `{options['--text']}` to read the cells as categories, or "
+            f"`{options['--drop']}` to do without them."
+        )
+    return pl.DataFrame(parts).with_columns(
         pl.col(name.strip()).cast(pl.String).cast(pl.Categorical)
         for name in as_text
         if name in names
