@@ -87,6 +87,18 @@ def test_blanks_and_house_numbers_in_features(run):
     assert found[0] == found[1]
 
 
+def test_a_word_among_numbers_is_named_with_remedies_that_run(run):
+    rain, snow = [*range(58), "T", 0], ["T", *range(59)]
+    frame = pd.DataFrame({"rain (mm)": rain, "snow": snow, "x": [0.5, 2] * 30, "y": range(60)})
+    frame.to_csv("data.csv", index=False)
+    error = run(FIT, status=2).err
+    assert "column 'rain (mm)', row 60: 'T' is not a number" in error
+    as_text, dropped = error.split("`")[1::2]
+    assert as_text == "--text 'rain (mm)' --text snow"
+    for remedy in (as_text, dropped):
+        assert json.loads(run(f"{FIT} {remedy} --json").out)["numbers"] == ["x"]
+
+
 def test_what_fit_decided_is_applied_to_one_row(run):
     price = 25_000 * np.arange(1, 61)
     frame = pd.DataFrame({"price": [f"{one:,}" for one in price], "day": DAYS.strftime("%d/%m/%Y")})
@@ -149,6 +161,41 @@ def test_keys_of_one_column_or_several(run):
     assert read_keys("groups", table.keys("store")).labels == ["01", "2"]
     labels, codes = read_keys("groups", table.keys("store,day", [(1, "Mon"), (2, "Tue")]))
     assert [labels[code] for code in codes] == [(1, "Mon"), (2, "Mon"), (2, "Tue")]
+
+
+def monitored(run, log, options="-t y --alpha 0.1", status=0):
+    log.to_csv("log.csv", index=False)
+    done = run(f"monitor log.csv {options} --state s.cset --json", status=status)
+    return done.err if status else (json.loads(done.out)["new_rows"], done.err)
+
+
+def test_rows_that_look_alike_each_count_once_or_are_refused(run):
+    y = np.random.default_rng(0).integers(0, 2, 120).astype(float)
+    log = pd.DataFrame({"lower": 0, "upper": np.tile([1, 2, 3], 40), "y": y})
+    assert monitored(run, log[:40].assign(y=log.y.mask(log.index < 10)))[0] == 30
+    assert monitored(run, log[:60]) == (30, "")
+    kept = Path("s.cset").read_bytes()
+    for other in (log[60:], log[62:63].assign(y=7), log[20:80], log[:60].sort_values("y")):
+        assert "Nothing tells whether they are new" in monitored(run, other, status=2)
+    assert Path("s.cset").read_bytes() == kept
+    assert monitored(run, log) == (60, "")
+
+
+def test_a_new_file_of_look_alikes_is_refused_with_no_truths_too(run):
+    log = pd.DataFrame({"pred": np.random.default_rng(0).integers(0, 3, 80)})
+    assert monitored(run, log[:40], "--watch pred")[0] == 40
+    assert "another truth or place" in monitored(run, log[40:], "", status=2)
+
+
+def test_distinct_rows_may_be_sorted_rotated_and_corrected(run):
+    log = pd.DataFrame({"lower": -1, "upper": range(90), "y": 0})
+    monitored(run, log[:60])
+    assert monitored(run, log[20:80][::-1]) == (20, "")
+    log.loc[30, "y"] = 1
+    new_rows, note = monitored(run, log)
+    assert (new_rows, "row 32: it has the cells of a row that was counted" in note) == (10, True)
+    assert monitored(run, log) == (0, "")
+    assert "row 2: it has the cells" in monitored(run, log.assign(y=2), status=2)
 
 
 def test_a_log_whose_id_has_two_columns(run):

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from coverset._core.arrays import Floats, Ints, first_true
-from coverset._core.draws import id_keys
+from coverset._core.arrays import Bools, Floats, Ints, first_true
+from coverset._core.draws import id_keys, mix
 from coverset._core.errors import listed
 from coverset._core.ranks import USUAL_ALPHA
 from coverset._core.types import LabelArray
 from coverset._diagnostics.audit.outcomes import read_outcomes
 from coverset._diagnostics.monitors.coverage import LONG_RUN
+from coverset._diagnostics.monitors.monitor import Monitor
 from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.identity import RowHasher, numbered_copies
 from coverset._tables.keys import Hashes, Keys, id_hashes
@@ -25,6 +26,7 @@ from coverset.cli.output import note
 from coverset.cli.tables import Table
 
 _REMEDY = "Give each row its own, or leave out --id."
+_MOST_CORRECTED = 0.05  # of the counted rows in a log
 
 
 class _LogHasher(RowHasher):
@@ -102,37 +104,60 @@ def _covered(found: Audited, level: float | None) -> Floats:
     return np.where(np.isnan(y), np.nan, (lower <= y) & (y <= upper))
 
 
-def row_ids(log: Table, columns: dict[str, Any]) -> Hashes:
-    """A hash that a row keeps when its truth is filled in, or the log is extended, cut or sorted.
+def row_ids(log: Table, watcher: Monitor, rows: Ints) -> Hashes:
+    """The ids of some `rows`. Each keeps its own as its truth comes, or as the log is changed."""
+    if "id" not in watcher.columns:
+        ids, marks = _by_cells(log, watcher.columns)
+        is_counted, is_unlike = watcher._recognised(ids, marks)
+        _require_few_unlike(log, is_counted, is_unlike)
+        watcher._remember(np.append(marks[rows], marks[is_unlike]))
+        return ids[rows]
+    names = log.expand([option := str(watcher.columns["id"])])
+    parts = pl.DataFrame([_id_column(log, name, is_alone=len(names) == 1) for name in names])
+    ids = id_hashes(parts if len(names) > 1 else parts.to_series())
+    if (is_repeated := numbered_copies(ids) != ids).any():
+        raise log.error(option, first_true(is_repeated), f"the id is repeated. {_REMEDY}")
+    return ids[rows]
 
-    Without id columns it is of the row's other cells, and its number among rows just like it. The
-    columns that the log first had are noted in `columns`, so that a new one changes nothing.
+
+def _by_cells(log: Table, columns: dict[str, Any]) -> tuple[Hashes, Hashes]:
+    """Each row's id and mark, in a log without id columns.
+
+    The id is of its cells but the truth, and its number among rows just like it. The mark is also
+    of its truth and, for all but the first of such rows, of its place. The columns that the log
+    first had are noted in `columns`, so that a new one changes nothing.
     """
-    if "id" in columns:
-        names = log.expand([columns["id"]])
-        parts = pl.DataFrame([_id_column(log, name, is_alone=len(names) == 1) for name in names])
-        ids = id_hashes(parts if len(names) > 1 else parts.to_series())
-        if (is_repeated := numbered_copies(ids) != ids).any():
-            raise log.error(
-                columns["id"], first_true(is_repeated), f"the id is repeated. {_REMEDY}"
-            )
-        return ids
     truth = log.find(columns["target"]) if "target" in columns else None
-    is_later_run = "identity" in columns
     usual = [name for name in log.frame.columns if name != truth]
     cells = [log.column(name) for name in columns.setdefault("identity", usual)]
+    hashes = _HASHER(pl.DataFrame(map(_hashable, cells)) if cells else np.zeros(len(log)))
+    ids = numbered_copies(hashes)
+    marks = mix(ids + np.arange(len(log)) * (ids != hashes))
+    if truth is not None:
+        marks += _HASHER(_hashable(log.column(truth)).to_frame())
     if columns.get("spelled_ids"):
         from coverset._storage.migrations.tables import spelled_ids
 
-        return np.asarray(id_keys(spelled_ids(cells, len(log))))
-    hashes = _HASHER(pl.DataFrame(map(_hashable, cells)) if cells else np.zeros(len(log)))
-    ids = numbered_copies(hashes)
-    if is_later_run and (ids != hashes).any():
-        note(
-            "note: some rows look alike, so rows of a new file can pass for ones already counted. "
-            "Only add to this log, or begin again with --id."
+        ids = np.asarray(id_keys(spelled_ids(cells, len(log))))
+    return ids, marks
+
+
+def _require_few_unlike(log: Table, is_counted: Bools, is_unlike: Bools) -> None:
+    """A few such rows were corrected or moved. More could as well be new rows like old ones."""
+    if not is_unlike.any():
+        return
+    problem = (
+        "it has the cells of a row that was counted, but another truth or place "
+        f"({is_unlike.sum():,} of {is_counted.sum():,} such rows)."
+    )
+    if is_unlike.sum() > _MOST_CORRECTED * is_counted.sum():
+        problem += (
+            " Nothing tells whether they are new. Give the earlier log with the new rows at its "
+            "end, or begin again with --id and a new --state."
         )
-    return ids
+        raise log.error(None, first_true(is_unlike), problem)
+    problem += " They are taken as corrected or moved, and not counted again."
+    note(f"note: {log.error(None, first_true(is_unlike), problem)}")
 
 
 def _id_column(log: Table, name: str, *, is_alone: bool) -> pl.Series:

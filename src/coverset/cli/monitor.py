@@ -132,7 +132,7 @@ def monitor(
     watcher = watcher if kept is None else _require_same(kept, watcher, state)
 
     watcher.columns, before = columns, watcher.steps
-    watcher.update(values[rows], ids=row_ids(log, columns)[rows])
+    watcher.update(values[rows], ids=row_ids(log, watcher, rows))
     if state is not None:
         watcher.save(state)
     if plot is not None:
