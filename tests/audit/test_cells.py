@@ -56,10 +56,10 @@ def test_rows_of_one_entity_are_no_independent_evidence():
         y, X = rng.normal(size=300)[entity], rng.normal(size=(300, 2))[entity[new]]
         calibration = cs.calibrate_intervals(y[old], 0 * y[old], entities=entity[old])
         intervals = calibration.predict(0 * y[new])
-        reports = [cs.audit(intervals, y[new], X, entities=one) for one in (None, entity[new])]
+        reports = [cs.audit(intervals, y[new], X, entities=one) for one in ("auto", entity[new])]
         found.append([bool(report.findings) for report in reports])
     assert np.sum(found, axis=0).max() <= 2
     assert "count as one" in reports[0].notes[-1]
     assert reports[1].n == 100
-    for entities in (None, entity[new]):
+    for entities in ("auto", entity[new]):
         assert cs.audit(intervals, 2 * y[new], entities=entities).overall.fails

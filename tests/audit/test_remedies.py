@@ -18,7 +18,7 @@ def parameters(*functions):
 
 
 def named(origin):
-    remedies = OPTIONS[origin]._replace(online="", alpha="", rows="", entities="")
+    remedies = OPTIONS[origin]._replace(online="", alpha="", rows="", entities="", no_entities="")
     return set(re.findall(r"`([-\w]+)", " ".join(remedies)))
 
 

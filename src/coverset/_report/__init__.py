@@ -1,6 +1,7 @@
 """Audit intervals or sets from any source, and show the result to people."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from coverset._core.types import ArrayLike
 from coverset._diagnostics.audit.inputs import measure
@@ -16,7 +17,7 @@ def audit(
     *,
     by: str | ArrayLike | Mapping[str, ArrayLike] | None = None,
     time: str | ArrayLike | None = None,
-    entities: ArrayLike | None = None,
+    entities: ArrayLike | Literal["auto"] | None = "auto",
     alpha: float | None = None,
     n_calibration: float | None = None,
     classes: ArrayLike | None = None,
@@ -44,8 +45,10 @@ def audit(
         Groups, each of which gets a row in a table.
     time : column name or array-like, optional
         Each row's date, or a number that orders the rows.
-    entities : array-like, optional
+    entities : array-like, "auto" or None
         Each row's entity, such as its patient, if one can have several. One row of each is audited.
+        "auto" looks for a key among the columns, and allows for how far its rows miss together.
+        None takes the rows as independent.
     alpha : float, optional
         The miss rate that was promised. coverset's results know theirs. Where none is known,
         slices are only compared with the other rows.

@@ -24,7 +24,9 @@ def audit(
     target: Target,
     by: Annotated[list[str] | None, _COLUMNS] = None,
     time: Annotated[str | None, column("Dates, or numbers that order the rows.")] = None,
-    entity: Annotated[str | None, column("Audit one row of each, such as of each patient.")] = None,
+    entity: Annotated[
+        str, column("Audit one row of each, such as of each patient; or none.")
+    ] = "auto",
     alpha: Annotated[
         float | None, Option(help="The miss rate that was promised, if the table does not say it.")
     ] = None,
@@ -67,7 +69,7 @@ def audit(
 
     With a saved file as --calibration, it audits any of coverset's answers, such as flags.
     """
-    from coverset._core.errors import InputError
+    from coverset._core.errors import InputError, muted
     from coverset._diagnostics.audit.inputs import measure
     from coverset._diagnostics.audit.outcomes import Claimed
     from coverset._diagnostics.planning import read_share
@@ -122,17 +124,22 @@ def audit(
         if found.pred and not found.holds_sets:
             inputs["pred"] = source.numbers(found.pred, blank_ok=True)
     timed = source.expand([time] if time else None)
-    unsearched |= {*source.expand(ignore), *timed, *source.expand([entity] if entity else None)}
+    key = entity if entity.lower() not in ("auto", "none") or source.find(entity) else None
+    unsearched |= {*timed, *source.expand([key] if key else None)}
     unsearched |= set(source.frame.columns) if forecasts else set()  # their rows miss together
-    searched = source.expand(features) or [
+    others = [
         name
         for name in source.named_columns
         if name not in unsearched and not source.column(name).dtype.is_nested()
     ]
+    ignored = source.expand(ignore)
+    searched = source.expand(features) or [name for name in others if name not in ignored]
+    with muted():  # they are read only in case one names the entities
+        beside = {n.strip(): source.values(n) for n in others if n not in searched}
     coded = _categories(source, saved)
     is_model = saved._schema is not None if saved else bool(source.find("prediction"))
     with source.naming(
-        y=target, time=time, entities=entity, **(next(iter(found.levels.values())) if found else {})
+        y=target, time=time, entities=key, **(next(iter(found.levels.values())) if found else {})
     ):
         measured = measure(
             result,
@@ -146,7 +153,8 @@ def audit(
             n_calibration=rows,
             random_state=seed,
             inputs=inputs,
-            entities=source.labels(entity) if entity else None,
+            entities=source.labels(key) if key else "auto" if entity.lower() == "auto" else None,
+            unsearched=beside,
             origin="effect" if saved and saved._judged_with else "fit" if is_model else "calibrate",
         )
     report = Report(**vars(measured))

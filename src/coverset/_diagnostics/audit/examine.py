@@ -22,7 +22,7 @@ from coverset._diagnostics.audit.records import (
 )
 from coverset._diagnostics.audit.remedies import Options, remedy
 from coverset._diagnostics.audit.search import propose
-from coverset._diagnostics.audit.significance import Standard, exact_interval, surprise
+from coverset._diagnostics.audit.significance import Entities, Standard, exact_interval, surprise
 from coverset._diagnostics.audit.slab import worst_slab
 
 # The chances of a false finding. They add up to the 5% that an audit promises.
@@ -41,15 +41,17 @@ class Rows:
     sides: tuple[Bools, Bools] | None
     costs: Floats | None = None
     copies: float = 1.0  # how many rows count as one
+    entities: Entities | None = None  # which say that for each slice
 
     @classmethod
-    def of(cls, outcomes: Outcomes) -> "Rows":
+    def of(cls, outcomes: Outcomes, entities: Entities | None = None) -> "Rows":
         known, sides = outcomes.known, None
         if outcomes.bounds is not None and isinstance(outcomes.truth, np.ndarray):
             lower, upper = outcomes.bounds
             sides = (upper < outcomes.truth)[known], (lower > outcomes.truth)[known]
         costs = None if outcomes.costs is None else outcomes.costs[known]
-        return cls(outcomes.covered[known], outcomes.size[known], sides, costs, outcomes.copies)
+        covered, size = outcomes.covered[known], outcomes.size[known]
+        return cls(covered, size, sides, costs, outcomes.copies, entities)
 
     def tallies(self, codes: Ints, labels: list[Label]) -> list[Tally]:
         """The tally of the rows of each code."""
@@ -59,7 +61,8 @@ class Rows:
 
         n, covered, bounded = count(slice(None)), count(self.covered), np.isfinite(self.size)
         size = mean_of(count(bounded, self.size[bounded]), count(bounded))
-        alone = np.ceil(n / self.copies).astype(np.intp)
+        copies = self.entities.copies(codes, len(labels)) if self.entities else self.copies
+        alone = np.ceil(n / copies).astype(np.intp)
         hits = np.rint(alone * covered / np.maximum(n, 1)).astype(np.intp)
         figures = [n, mean_of(covered, n), *exact_interval(hits, alone), size]
         figures[-1] = np.where((n > 0) & np.isnan(size) & bool(self.sides), np.inf, size)
@@ -92,7 +95,7 @@ def examine(
     options: Options,
 ) -> Audit:
     """Audit `outcomes` by `columns`, which hold only the rows that have a truth."""
-    rows = Rows.of(outcomes)
+    rows = Rows.of(outcomes, standard.entities)
     n, rng = len(rows.covered), np.random.default_rng(seed)
     hits = int(rows.covered.sum())
     behind = _rows_behind(np.ones(n, dtype=bool), standard)
@@ -112,18 +115,26 @@ def examine(
         own = rows, standard
         if one.role == "horizon" and one.labels:  # a window has one row at each
             own = replace(rows, copies=outcomes.repeats), replace(standard, copies=outcomes.repeats)
+        elif standard.entities and one.name == standard.entities.key:  # asked about each of them
+            own = replace(rows, entities=None), replace(standard, copies=1.0, entities=None)
         share = 0 if one.role in untested else risk
         tables.append(_tabulate(_for_table(one, n), *own, share, outcomes.class_rates))
     suspects = [suspect for _, found in tables for suspect in found]
 
     # The true class is no feature of a new row.
     searched = [column for column in columns if column.role not in {"class", *untested}]
-    if standard.copies > 1:  # an entity's other rows would confirm whatever its first ones showed
+    if entities := standard.entities:
+        searched = [column for column in searched if column.name != entities.key]
+    elif standard.copies > 1:  # an entity's other rows would confirm whatever its first ones showed
         searched = []
     most = np.clip(_MOST_SEARCHED_CELLS // max(len(searched), 1), *_SEARCHED_ROWS)
     seen = rng.choice(n, min(n // 2, most), replace=False)
     unseen = np.ones(n, dtype=bool)
     unseen[seen] = False
+    if entities:  # whole entities search, and others confirm
+        places = rng.permutation(entities.codes.max() + 1)[entities.codes]
+        unseen = places >= np.sort(places)[len(seen)]
+        seen = np.flatnonzero(~unseen)
     slices = propose(searched, ~rows.covered, seen, 1 - standard.coverage)
     suspects += _confirmed(slices, rows, unseen, standard)
     slab = worst_slab([c for c in searched if c.role == "feature"], ~rows.covered, seen, rng)
@@ -179,7 +190,8 @@ def _tabulate(
     if risk:
         each = risk / np.count_nonzero(n)
         behind = standard.rows_behind(binned.codes, binned.bins)
-        p_values = standard.p_values(covered, n, behind, (covered.sum(), n.sum()), each)
+        copies = standard.copies_in(binned.codes, binned.bins)
+        p_values = standard.p_values(covered, n, behind, (covered.sum(), n.sum()), each, copies)
         for code, label in enumerate(column.labels or () if column.role == "class" else ()):
             if label in class_rates:  # a promise of its own, whatever the other rows do
                 own = replace(standard, coverage=1 - class_rates[label])
@@ -212,7 +224,8 @@ def _p_value(inside: Bools, among: Bools, behind: float, rows: Rows, standard: S
     counts = (inside & among & rows.covered, inside & among, among & rows.covered, among)
     covered, n, all_covered, all_n = (int(np.count_nonzero(one)) for one in counts)
     own = np.array([covered]), np.array([n]), np.array([behind])
-    return float(standard.p_values(*own, (all_covered, all_n), _SEARCH_RISK)[0])
+    copies = standard.copies_in((inside & among).astype(np.intp), 2)[1:]
+    return float(standard.p_values(*own, (all_covered, all_n), _SEARCH_RISK, copies)[0])
 
 
 def _confirmed(

@@ -1,7 +1,7 @@
 """Check what `audit` is given, and hand it to `examine`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import TypeAlias
@@ -23,6 +23,7 @@ from coverset._diagnostics.audit.columns import (
     read_table,
     shown,
 )
+from coverset._diagnostics.audit.entities import find_entities
 from coverset._diagnostics.audit.examine import examine
 from coverset._diagnostics.audit.forecasts import (
     LONG_OPTIONS,
@@ -35,7 +36,7 @@ from coverset._diagnostics.audit.levels import choose
 from coverset._diagnostics.audit.outcomes import OF_SELECTED, Outcomes, read_outcomes
 from coverset._diagnostics.audit.records import Audit
 from coverset._diagnostics.audit.remedies import FORECASTS, OPTIONS, Options
-from coverset._diagnostics.audit.significance import Standard
+from coverset._diagnostics.audit.significance import Entities, Standard
 from coverset._guarantees.guarantee import percent
 from coverset._results.decisions import Answers
 from coverset._results.result import Result
@@ -65,12 +66,14 @@ def measure(
     random_state: int,
     inputs: dict[str, object],
     classes: object = None,
-    entities: object = None,
+    entities: object = "auto",
+    unsearched: Mapping[str, object] | None = None,
     origin: str | None = None,
 ) -> Audit:
     """The measurements behind `coverset.audit`, which documents the arguments.
 
     `origin` says whose options the remedies should name, if the result does not know.
+    `unsearched` are further columns, which may hold the entities' key.
     """
     if row_count(y) == 0:
         raise InputError("y", "is empty. An audit needs rows with a known truth.")
@@ -97,24 +100,23 @@ def measure(
         )
     options = OPTIONS[origin or getattr(result, "_origin", "arrays")]
     standard = _standard(outcomes, alpha, n_calibration, options)
+    is_auto = isinstance(entities, str) and entities == "auto"
+    entities = None if is_auto else entities
     if entities is not None:
         shared_index(y=y, entities=entities)
         _keep_one_row_of_each(outcomes, read_entities("entities", entities), random_state)
-    elif (
-        (promise := outcomes.guarantee)
-        and promise.n
-        and promise.details.get("entities", promise.n) < promise.n
-    ):
-        standard = replace(standard, copies=promise.n / promise.details["entities"])
-        outcomes.notes.append(
-            f"Rows of one entity miss together, so every {standard.copies:.3g} rows count as one, "
-            f"and no slice is searched for. Name the entities with {options.entities}."
-        )
     if outcomes.cells is not None and standard.is_local:
         standard = _with_cells(standard, outcomes, outcomes.cells, result)
     table, n = read_table(X), len(outcomes.known)
     groups, times = _named("by", by, table, n), _named("time", time, table, n)
     columns = _columns(outcomes, table, groups, times, result, y)
+    if is_auto and outcomes.forecasts is None:
+        own = [one for one in columns if one.role in ("feature", "group", "time")]
+        own += [
+            read_column(name, "feature", values).take(outcomes.known)
+            for name, values in (unsearched or {}).items()
+        ]
+        standard = _with_entities(standard, outcomes, find_entities(outcomes, own), options)
     if outcomes.forecasts is not None:
         standard, own = for_forecasts(outcomes.forecasts, outcomes, standard)
         columns, options = own + columns, FORECASTS[origin is None]
@@ -167,6 +169,32 @@ def _standard(
         max(measured if coverage is None else coverage, 1e-9), rows or ASSUMED_ROWS, guarantee
     )
     return replace(standard, has_level=coverage is not None, has_rows=bool(rows))
+
+
+def _with_entities(
+    standard: Standard, outcomes: Outcomes, found: Entities | None, options: Options
+) -> Standard:
+    """`standard` for rows that miss together, as the table shows or the calibration recalls."""
+    promise = outcomes.guarantee
+    count = promise.details.get("entities") if promise else None
+    if found:
+        copies = float(found.copies(np.zeros_like(found.codes), 1)[0])
+        whose = "Copies of a row" if found.key is None else f"Rows of one {shown(found.key)}"
+        outcomes.notes.append(
+            f"{whose} miss together, so every {copies:.3g} rows count as one, and the search "
+            f"keeps them together. To judge each by itself, as if its rows were independent, give "
+            f"{options.no_entities}."
+        )
+        # Calibration rows of unstated entities are likely to have gone together too.
+        luck = copies if standard.has_rows and count is None else 1.0
+        return replace(standard.with_fewer_rows(luck), copies=copies, entities=found)
+    if promise and promise.n and count and count < promise.n:
+        standard = replace(standard, copies=promise.n / count)
+        outcomes.notes.append(
+            f"Rows of one entity miss together, so every {standard.copies:.3g} rows count as one, "
+            f"and no slice is searched for. Name the entities with {options.entities}."
+        )
+    return standard
 
 
 def _keep_one_row_of_each(outcomes: Outcomes, entities: Ints, seed: int) -> None:

@@ -21,6 +21,7 @@ class Options(NamedTuple):
     alpha: str = "`alpha`"
     rows: str = "`n_calibration`"
     entities: str = "`entities=`"
+    no_entities: str = "`entities=None`"
     by_entity: str = "`entities=`"
     by_time: str = ""  # only what trains a model can backtest it
     always: str = ""  # the one remedy for every finding
@@ -36,6 +37,7 @@ _COMMAND = Options(
     "`--alpha`",
     "`--calibration`",
     "`--entity`",
+    "`--entity none`",
     "`--entity`",
 )
 OPTIONS = {

@@ -1,8 +1,8 @@
 """Whether some rows are covered less than chance and a finite calibration set can explain."""
 
 import math
-from dataclasses import dataclass
-from typing import Self, TypeAlias
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy.special import betainc, betaincinv, betaln, xlogy
@@ -34,6 +34,23 @@ def surprise(missed: Counts, n: Counts, rate: float) -> Floats:
     return np.where(missed > n * rate, ratio, 0.0)
 
 
+class Entities(NamedTuple):
+    """Each audited row's entity, and the correlation of the misses within one.
+
+    `key` names their column. Copies of rows have none.
+    """
+
+    key: str | None
+    codes: Ints
+    likeness: float
+
+    def copies(self, slices: Ints, count: int) -> Floats:
+        """For each of `count` slices, how many of its rows count as one: its design effect."""
+        pairs, sizes = np.unique(slices * len(slices) + self.codes, return_counts=True)
+        rows, squares = (np.bincount(pairs // len(slices), sizes**k, count) for k in (1, 2))
+        return 1 + self.likeness * (squares - rows) / np.maximum(rows, 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Standard:
     """The coverage promised, and the calibration rows whose luck may move it.
@@ -47,6 +64,8 @@ class Standard:
         calibration rows of each cell.
     copies : float
         How many audited rows may share one entity, and so count as one.
+    entities : Entities, optional
+        Where those are known. Each slice then has `copies` of its own.
     has_level, has_rows : bool
         Without the first, `coverage` is the one measured. Without the second, `rows` is assumed.
     """
@@ -56,6 +75,7 @@ class Standard:
     fewest_rows: float
     cells: tuple[Ints, Floats] | None = None
     copies: float = 1.0
+    entities: Entities | None = None
     has_level: bool = True
     has_rows: bool = True
 
@@ -75,6 +95,17 @@ class Standard:
     def is_local(self) -> bool:
         """Whether different rows have thresholds, and so calibration luck, of their own."""
         return self.fewest_rows < self.rows < math.inf
+
+    def with_fewer_rows(self, factor: float) -> Self:
+        """The standard where so many calibration rows are worth one."""
+        cells = self.cells and (self.cells[0], self.cells[1] / factor)
+        return replace(
+            self, rows=self.rows / factor, fewest_rows=self.fewest_rows / factor, cells=cells
+        )
+
+    def copies_in(self, codes: Ints, count: int) -> Floats:
+        """For each of `count` slices, how many of its rows count as one."""
+        return self.entities.copies(codes, count) if self.entities else np.full(count, self.copies)
 
     def rows_behind(self, codes: Ints, count: int) -> Floats:
         """For each of `count` slices, the size of one calibration set that has as much luck.
@@ -134,11 +165,18 @@ class Standard:
         return count - math.floor((n - covered) / self.copies), count
 
     def p_values(
-        self, covered: Ints, n: Ints, behind: Floats, totals: tuple[int, int], below: float
+        self,
+        covered: Ints,
+        n: Ints,
+        behind: Floats,
+        totals: tuple[int, int],
+        below: float,
+        copies: Floats | None = None,
     ) -> Floats:
         """For each slice, a p-value that is exact wherever it is under `below`.
 
-        `totals` counts the covered rows and all rows, of every slice.
+        `totals` counts the covered rows and all rows, of every slice. `copies` are each
+        slice's own.
 
         A slice must fall short of both the promise and the other rows, so this is the larger of
         two p-values. The second holds whatever the calibration size, and keeps a general shortfall
@@ -149,10 +187,11 @@ class Standard:
         )
         for cell in np.flatnonzero(values <= below):  # the plain binomial rules out most at once
             hits, rows = int(covered[cell]), int(n[cell])
+            own = self if copies is None else replace(self, copies=float(copies[cell]))
             values[cell] = max(
                 values[cell],
-                self.p_value(hits, rows, float(behind[cell])),
-                _fisher(*self._independent(hits, rows), *self._independent(*totals)),
+                own.p_value(hits, rows, float(behind[cell])),
+                _fisher(*own._independent(hits, rows), *own._independent(*totals)),
             )
         return values
 

@@ -1,0 +1,61 @@
+"""By default an audit allows for the entities that its table shows, and for nothing else."""
+
+import json
+
+import numpy as np
+import pandas as pd
+from support import run_command
+
+import coverset as cs
+
+BOUND, LEVEL = 1.645, {"alpha": 0.1, "n_calibration": 2000}
+
+
+def visits(seed, count=150, each=10):
+    rng, patient = np.random.default_rng(seed), np.arange(count).repeat(each)
+    y = 0.8**0.5 * rng.normal(size=count)[patient] + 0.2**0.5 * rng.normal(size=len(patient))
+    columns = {"patient": patient, "age": rng.integers(20, 80, count)[patient]}
+    return pd.DataFrame({**columns, "dose": rng.normal(size=len(y))}), y
+
+
+def audited(X, y, **options):
+    return cs.audit((0 * y - BOUND, 0 * y + BOUND), y, X, **LEVEL, **options)
+
+
+def test_sound_intervals_raise_few_findings():
+    tables = [visits(seed) for seed in range(20)]
+    assert sum(bool(audited(*table).findings) for table in tables) <= 2
+    assert sum(bool(audited(*table, entities=None).findings) for table in tables[:5]) >= 3
+
+
+def test_every_row_is_audited_and_true_failures_are_found():
+    X, y = visits(0, 300)
+    report = audited(X, y * np.where(X.dose > 1, 3, 1))
+    assert (report.n, report.findings[-1].columns) == (3000, ["dose"])
+    assert "Rows of one patient miss together" in report.notes[-1]
+    assert audited(X, 2 * y).overall.fails
+    assert ["patient"] in [one.columns for one in audited(X, y, by="patient").findings]
+
+
+def test_copies_of_rows_count_as_one():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 2)).repeat(5, axis=0), rng.normal(size=200).repeat(5)
+    assert "Copies of a row miss together, so every 5 rows" in audited(X, y).notes[-1]
+
+
+def test_failing_values_of_a_category_stay_findings():
+    rng = np.random.default_rng(0)
+    store = rng.integers(30, size=3000)
+    X = {"store_id": [f"s{code}" for code in store]}
+    report = audited(X, rng.normal(size=3000) * np.where(store < 3, 3, 0.8))
+    assert {one.where for one in report.findings} == {f"store_id = s{code}" for code in range(3)}
+
+
+def test_the_command_sees_a_key_that_it_does_not_search(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    X, y = visits(0)
+    X.assign(y=y, lower=-BOUND, upper=BOUND).to_csv("out.csv", index=False)
+    for option in ("", "--ignore patient", "--features dose", "--entity none"):
+        run_command(f"audit out.csv -t y --alpha 0.1 --json {option}")
+        notes = " ".join(json.loads(capsys.readouterr().out)["notes"])
+        assert ("miss together" in notes) == ("none" not in option)
