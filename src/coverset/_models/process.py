@@ -1,6 +1,6 @@
 """A Gaussian process, solved exactly within overlapping cells of nearby rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -83,34 +83,27 @@ class LocalProcess(Saveable, tag="LocalProcess"):
             stop_if_abandoned()
             similar, own = self._similarity(points[:, cell], k), np.flatnonzero(owners[cell] == k)
             noise = covariance.noise / weights[cell]
-            errors, seen = self._solve(similar, target[cell], noise, own, k)
-            left_out[cell[own]] = target[cell[own]] - errors
+            errors = self._solve(similar, target[cell], noise, k)
+            left_out[cell[own]] = target[cell[own]] - errors[own]
             if neighbours:
-                around[cell[own]] = self.neighbourhoods(similar[own], k, seen)
+                around[cell[own]] = self.neighbourhoods(similar[own], k)
             self._fill(left_out, around, np.setdiff1d(np.flatnonzero(owners == k), cell), points, k)
         return self, left_out, around
 
-    def _solve(
-        self, similar: Floats, target: Floats, noise: Floats, own: Ints, k: int
-    ) -> tuple[Floats, Floats | None]:
+    def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
         """Learn the duals of cell `k`, whose rows have these covariances with its basis.
 
-        It gives the leave-one-out errors of its `own` rows, and the basis's targets as each of
-        those would see them, if that differs. It changes `similar` so that none sees itself.
+        It gives their leave-one-out errors, and changes `similar` so that none sees itself.
         """
         precision = inverse(similar + np.diag(noise))
         dual = precision @ target
         self._keep(dual)
         np.fill_diagonal(similar, -1)
         # Rasmussen and Williams (2006), equation 5.12.
-        return (dual / precision.diagonal()[:, None])[own], None
+        return np.asarray(dual / precision.diagonal()[:, None])
 
     def _keep(self, dual: Floats) -> None:
         self.duals.append(dual if dual.shape[1] == 1 else dual.astype(np.float32))
-
-    def _targets(self, k: int) -> Floats:
-        assert self.target is not None
-        return self.target[self.cells[k]]
 
     def predict(self, features: Matrix, neighbours: bool) -> tuple[Floats, Floats]:
         """A column for each output, and the neighbourhoods: no columns without `neighbours`."""
@@ -122,15 +115,15 @@ class LocalProcess(Saveable, tag="LocalProcess"):
             self._fill(means, around, (owners == k).nonzero()[0], points, k)
         return means, around
 
-    def neighbourhoods(self, similar: Floats, k: int, targets: Floats | None = None) -> Floats:
+    def neighbourhoods(self, similar: Floats, k: int) -> Floats:
         """Three log variances, then the targets of the nearest rows of cell `k`, nearest first.
 
         `similar` holds covariances with the cell's rows. Each variance is the prior's, less: what
         the nearest `conditioned_on` rows explain (Vecchia 1988); the covariance with the nearest;
         and the mean covariance with the nearest `averaged`.
         """
-        signal, noise = self.covariance.signal, self.covariance.noise
-        count = min(self.neighbours, len(self.features) - 1)
+        assert self.target is not None
+        signal, noise, count = self.covariance.signal, self.covariance.noise, self._named
         # On a grid many neighbours tie. Rounding keeps a batch's noise from choosing among them.
         distance = similar * (-(10.0**self.digits) / signal)
         np.rint(distance, out=distance)
@@ -143,10 +136,18 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         averaged, around = links[:, : self.averaged], np.empty((len(near), VARIANCES + count))
         around[:, 0] = np.vecdot(np.linalg.solve(among, links[..., None])[..., 0], links)
         around[:, 1], around[:, 2] = links[:, 0], averaged.sum(axis=1) / averaged.shape[1]
-        variances = np.maximum(signal - around[:, :VARIANCES], 0) + noise * self.variance_floor
-        around[:, :VARIANCES] = np.log(variances)
-        around[:, VARIANCES:] = self._targets(k)[near] if targets is None else targets[each, near]
+        around[:, :VARIANCES] = self._log_variances(around[:, :VARIANCES])
+        around[:, VARIANCES:] = self.target[self.cells[k][near]]
         return around
+
+    def _log_variances(self, explained: Floats) -> Floats:
+        left = np.maximum(self.covariance.signal - explained, 0)
+        return np.asarray(np.log(left + self.covariance.noise * self.variance_floor))
+
+    @property
+    def _named(self) -> int:
+        """How many targets a neighbourhood holds."""
+        return 0 if self.target is None else min(self.neighbours, len(self.features) - 1)
 
     @cached_property
     def _points(self) -> Floats:
@@ -169,9 +170,8 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         return similar
 
     def _blank(self, rows: int, outputs: int, neighbours: bool) -> tuple[Floats, Floats]:
-        width = VARIANCES + min(self.neighbours, len(self.features) - 1)
-        is_wanted = neighbours and self.neighbours > 0
-        return np.empty((rows, outputs)), np.empty((rows, width * is_wanted))
+        width = (VARIANCES + self._named) * (neighbours and self.neighbours > 0)
+        return np.empty((rows, outputs)), np.empty((rows, width))
 
     def _fill(self, means: Floats, around: Floats, rows: Ints, points: Floats, k: int) -> None:
         """Write the means and neighbourhoods that cell `k` gives to some rows of `points`."""
@@ -187,15 +187,12 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
     """A process that keeps made-up inducing rows Z as its `features`, and no real row or target.
 
     It is the subset of regressors (Silverman 1985; Quinonero-Candela and Rasmussen 2005), whose
-    covariance is k(x, Z) k(Z, Z)^-1 k(Z, x'). A neighbour's target is the mean predicted there.
+    covariance is k(x, Z) k(Z, Z)^-1 k(Z, x').
     """
 
     _holds_rows: ClassVar[bool] = False
-    _means: dict[int, Floats] = field(default_factory=dict, init=False)
 
-    def _solve(
-        self, similar: Floats, target: Floats, noise: Floats, own: Ints, k: int
-    ) -> tuple[Floats, Floats | None]:
+    def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
         among = self._similarity(self._points[:, self.cells[k]], k)
         ridge = _RIDGE * self.covariance.noise + 1e-8 * self.covariance.signal
         whitener = whitening(among + ridge * np.eye(len(among)))
@@ -207,17 +204,13 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
         precision = inverse(explained + np.diag(noise + _MISSED_SHARE * missed))
         dual = precision @ target
         self._keep(whitener.T @ (whitened @ dual))
-        errors = (dual / precision.diagonal()[:, None])[own]
-        if not self.neighbours:
-            return errors, None
-        self._means[k] = among @ self.duals[k][:, 0]
-        return errors, self._means[k] - errors * (precision[own] @ similar)
+        return np.asarray(dual / precision.diagonal()[:, None])
 
-    def _targets(self, k: int) -> Floats:
-        if k not in self._means:
-            among = self._similarity(self._points[:, self.cells[k]], k)
-            self._means[k] = among @ self.duals[k][:, 0]
-        return self._means[k]
+    def neighbourhoods(self, similar: Floats, k: int) -> Floats:
+        """The log variances alone, by the mean covariance with the nearest one, few and many."""
+        counts = np.minimum((1, self.averaged, self.neighbours), similar.shape[1])
+        nearest = np.sort(similar)[:, : -counts[-1] - 1 : -1]
+        return self._log_variances(nearest.cumsum(axis=1).take(counts - 1, axis=1) / counts)
 
 
 @dataclass(eq=False, repr=False)

@@ -89,7 +89,7 @@ class ResidualSize(Saveable, tag="ResidualSize"):
         self = cls(mean := float(np.minimum(sizes, np.quantile(sizes, 0.99)).mean()) or 1e-9)
         if rows < _FEWEST_FOR_LINE or not np.quantile(sizes, 0.99):
             return self, np.full(rows, mean)
-        # The gamma loss needs sizes above 0, and would chase a lone wild one.
+        # A gamma loss needs sizes above 0, and would chase a lone wild one.
         label = np.clip(sizes / mean, 0, max(np.quantile(sizes, 0.995) / mean, 3)) + 0.02
         factors = np.ones(rows)
         # Across periods, a line would learn from later errors what earlier ones could not show.
@@ -98,7 +98,7 @@ class ResidualSize(Saveable, tag="ResidualSize"):
         if not care or rows < (_FEWEST_AFTER_LINE if self.line else _FEWEST_FOR_TREES):
             return self, mean * factors
         settings = {
-            "objective": "gamma",
+            "objective": "tweedie",  # between the gamma loss and one that weighs a row by its size
             "learning_rate": 0.13 / care,
             "num_leaves": int(np.clip(rows**0.5 / 6, 3, 31)),
             "min_data_in_leaf": min(20, rows // 8),

@@ -118,9 +118,11 @@ class Spread(Saveable, tag="Spread"):
             # The first member is the linear model, whose gap would drown those of the others.
             columns += [*gaps.T, log_size(gaps[:, 1:] if gaps.shape[1] > 1 else gaps)]
         if (around := outputs.neighbourhoods) is not None:
-            variances, gaps = around[:, :VARIANCES], around[:, VARIANCES:] - pred[:, None]
+            columns += [*around[:, :VARIANCES].T]
+        if around is not None and around.shape[1] > VARIANCES:
+            gaps = around[:, VARIANCES:] - pred[:, None]
             nearest = gaps[:, : self.neighbours_spanned]
-            columns += [*variances.T, nearest.min(axis=1), nearest.max(axis=1)]
+            columns += [nearest.min(axis=1), nearest.max(axis=1)]
             for count in self.neighbours_averaged:
                 columns += [mean(gaps[:, :count]), log_size(gaps[:, :count])]
         if outputs.asides is not None:
