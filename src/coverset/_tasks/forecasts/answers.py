@@ -42,10 +42,14 @@ def first_steps(rows: Forecasts, steps: int) -> Forecasts:
     return rows.take(is_early)
 
 
-def outside_codes(rows: Forecasts, horizon: int, end: float) -> Ints:
-    """Each row's place in `WORDS`, given the horizon and `end` of all truths. It warns of each."""
+def outside_codes(rows: Forecasts, horizon: int, end: float, own_ends: Floats) -> Ints:
+    """Each row's place in `WORDS`, with a warning of each.
+
+    The truths reached `horizon` and the shared `end`, or each series' own.
+    """
     windows = rows.windows
     is_early = (windows.cutoffs < end) & rows.shares_date(end)
+    is_early |= windows.cutoffs < own_ends[windows.series]
     of_windows = (windows.ends == windows.starts, windows.is_stale, is_early)
     causes = [rows.horizons > horizon, *(flags[rows.window] for flags in of_windows)]
     codes = np.select(causes, [WORDS.index(word) for word in _CAUSES])

@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints, distinct
+from coverset._core.arrays import Floats, Ints, distinct
 from coverset._core.errors import InputError, listed, warn
 from coverset._storage.saveable import Saveable
 from coverset._tables.keys import Hashes
-from coverset._tables.panels import Forecasts
+from coverset._tables.panels import Forecasts, History
 
 _MOST_CROSSINGS = 0.01  # of the backtest's truths, below a floor of zero that is kept
+_MANY, _FEWEST_ABSENT = 0.05, 20  # a share of the steps or of the values; steps
 _COMPARED = 1000  # truths, with the history's values
 
 
@@ -36,6 +37,25 @@ def check_history(rows: Forecasts, y: Floats) -> None:
         warn(
             "Most truths of the backtest differ from the history's values on the same dates, so "
             "the intervals may be wider than need be. Give both in the same units."
+        )
+
+
+def require_zeros(history: History, y: Floats, blanks: int) -> None:
+    """Refuse counts whose steps of 0 have no row: the backtest then lacks all those errors.
+
+    `blanks` counts the history's rows that say a value is not known.
+    """
+    values = history.values
+    if not len(values) or min(values.min(), y.min()) != 1 or (values % 1).any():
+        return
+    steps = int(history.steps[-1]) + 1
+    absent = steps - len(values) - blanks
+    if absent >= max(_FEWEST_ABSENT, _MANY * steps) and np.mean(values == 1) >= _MANY:
+        raise InputError(
+            "history",
+            f"holds small counts but no 0, and has no row for {absent:,} of its {steps:,} steps. "
+            "If those were 0, add them to the history and the backtest, or the intervals will "
+            "miss them. If they are not known, add them to the history as blanks.",
         )
 
 
@@ -74,8 +94,7 @@ class OwnEnds(Saveable, tag="OwnEnds"):
         order = np.argsort(hashes)
         return cls(hashes[order], dates[order])
 
-    def covers(self, rows: Forecasts) -> Bools:
-        """Which rows are of these series, and no later than their end."""
+    def of_series(self, rows: Forecasts) -> Floats:
+        """The end of each series of some rows, or minus infinity if it is not among these."""
         dates = np.append(self.dates, -math.inf)[np.searchsorted(self.series, rows.series_hashes)]
-        is_known = np.isin(rows.series_hashes, self.series)
-        return is_known[rows.series] & (rows.times <= dates[rows.series])
+        return np.where(np.isin(rows.series_hashes, self.series), dates, -math.inf)

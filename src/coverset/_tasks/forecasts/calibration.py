@@ -20,11 +20,17 @@ from coverset._results.result import Result
 from coverset._tables.calendar import Calendar
 from coverset._tables.long import Layout, LongTable
 from coverset._tables.panels import Forecasts, History
-from coverset._tables.rows import column_names, shared_index
+from coverset._tables.rows import column_names, row_count, shared_index
 from coverset._tables.seasons import read_season
 from coverset._tasks.contract import Calibration, Facts, Request
 from coverset._tasks.forecasts.answers import WAYS, Bounds, first_steps, outside_codes, with_bounds
-from coverset._tasks.forecasts.backtest import OwnEnds, check_history, floors_of, shared_end
+from coverset._tasks.forecasts.backtest import (
+    OwnEnds,
+    check_history,
+    floors_of,
+    require_zeros,
+    shared_end,
+)
 from coverset._tasks.forecasts.forecaster import (
     MOST_SCORES,
     Batch,
@@ -136,6 +142,7 @@ def calibrate_forecasts(
     if np.isnan(y).any():
         warn(f"The backtest has no truth in {np.isnan(y).sum():,} rows, which are left out.")
         rows, y = rows.take(~np.isnan(y)), y[~np.isnan(y)]
+    require_zeros(known, y, row_count(history) - len(known.values))
     check_history(rows, y)
     floors, end = floors_of(rows, y) if nonnegative else (False, False), shared_end(rows)
     own_ends = OwnEnds.of(rows, end)
@@ -335,7 +342,7 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
         if len(y) and np.isnan(y).all():
             warn("No forecast has an actual yet, so nothing is learnt. Give the history up to now.")
         is_old = (rows.times <= self.end) & rows.shares_date(self.end)[rows.window]
-        is_old |= self.own_ends.covers(rows)
+        is_old |= rows.times <= self.own_ends.of_series(rows)[rows.series]
         is_usable = ~np.isnan(y) & ~is_old & (rows.horizons <= self._horizon)
         rows, y = rows.take(is_usable), y[is_usable]
         for name in self._present(table, None):
@@ -384,7 +391,7 @@ class ForecastCalibration(Calibration, tag="ForecastCalibration"):
             rows = first_steps(rows, total := read_count("total", total))
         batch, reach = Batch.of(table, rows, self.lookback, self.floors), self.reach * self._horizon
         found = {name: Bounds(self.forecasters[name], batch, total, reach) for name in models}
-        outside = outside_codes(rows, self._horizon, self.learnt_to)
+        outside = outside_codes(rows, self._horizon, self.learnt_to, self.own_ends.of_series(rows))
         return found, outside[found[models[0]].placed.places]
 
     @property
