@@ -63,3 +63,15 @@ def test_rows_of_one_entity_are_no_independent_evidence():
     assert reports[1].n == 100
     for entities in ("auto", entity[new]):
         assert cs.audit(intervals, 2 * y[new], entities=entities).overall.fails
+
+
+def test_one_failing_output_is_not_hidden_by_the_others():
+    Y = np.random.default_rng(0).normal(size=(1500, 20))
+    boxes = cs.calibrate_boxes(Y[:500], 0 * Y[:500], joint=False).predict(0 * Y[500:])
+    assert cs.audit(boxes, Y[500:]).status == "holds"
+    Y[:, 3] *= 2
+    report = cs.audit(boxes, Y[500:])
+    assert [one.where for one in report.findings] == ["output = 3"]
+    assert len(report.breakdown("output").rows) == 20
+    assert "output = 3" in str(report)
+    assert "output = 3" in report._repr_html_()

@@ -9,7 +9,7 @@ import numpy as np
 
 from coverset._core.arrays import Array, Bools, Floats, Ints
 from coverset._core.types import Label
-from coverset._diagnostics.audit.columns import Binned, Column, Condition
+from coverset._diagnostics.audit.columns import Binned, Column, Condition, shown
 from coverset._diagnostics.audit.outcomes import Outcomes
 from coverset._diagnostics.audit.records import (
     MOST_FINDINGS,
@@ -109,7 +109,8 @@ def examine(
     if outcomes.guarantee and "implied-sets" in outcomes.guarantee.clauses:
         untested.add("class")  # even true probabilities leave a rare class out
     tabled = [column for column in columns if column.role != "feature"]
-    risk = _TABLE_RISK / max(1, sum(column.role not in untested for column in tabled))
+    tested = sum(column.role not in untested for column in tabled) + bool(outcomes.outputs)
+    risk = _TABLE_RISK / max(1, tested)
     tables = []
     for one in tabled:
         own = rows, standard
@@ -141,15 +142,20 @@ def examine(
 
     general = [_Suspect([], p_value)] if overall.fails else []
     breakdowns = [table for table, _ in tables]
+    findings = [
+        _finding(suspect, rows, outcomes, options)
+        for suspect in [*general, *_distinct(suspects, rows, standard)]
+    ]
+    if outcomes.outputs:
+        table, failing = _by_output(outcomes, standard, risk, options)
+        breakdowns.insert(0, table)
+        findings[len(general) : len(general)] = failing
     return Audit(
         kind=outcomes.kind,
         promised=standard.coverage,
         expected=standard.expected_range(n, behind),
         overall=overall,
-        findings=[
-            _finding(suspect, rows, outcomes, options)
-            for suspect in [*general, *_distinct(suspects, rows, standard)]
-        ],
+        findings=findings[: len(general) + MOST_FINDINGS],
         breakdowns=breakdowns,
         size_stratified=_worst_stratum(breakdowns),
         worst_slab=None if slab is None else rows.tally("worst slab", slab & unseen),
@@ -210,6 +216,25 @@ def _tabulate(
     kept = [row for row in tallies if row.n or not (is_ordered or row.label is None)]
     suspects = [_Suspect([conditions[code]], p_values[code]) for code in failing[:MOST_FINDINGS]]
     return Breakdown(column.name, column.role, kept, is_ordered), suspects
+
+
+def _by_output(
+    outcomes: Outcomes, standard: Standard, risk: float, options: Options
+) -> tuple[Breakdown, list[Finding]]:
+    """Outputs with a promise each, which their mean could hide, and those that break it."""
+    tallies, findings = [], []
+    for name, output in outcomes.outputs.items():
+        rows = Rows.of(own := replace(output, known=outcomes.known), standard.entities)
+        n = len(rows.covered)
+        behind = _rows_behind(np.ones(n, dtype=bool), standard)
+        p_value = standard.p_value(int(rows.covered.sum()), n, behind)
+        fails = p_value <= risk / len(outcomes.outputs)
+        tallies.append(replace(rows.tally(name), fails=fails))
+        if fails:
+            found = _finding(_Suspect([], p_value), rows, own, options)
+            findings.append(replace(found, where=f"output = {shown(name)}", columns=["output"]))
+    findings.sort(key=lambda found: found.coverage)
+    return Breakdown("output", "output", tallies, False), findings
 
 
 def _inside(conditions: list[Condition], n: int) -> Bools:

@@ -12,6 +12,7 @@ from coverset._core.frames import is_sparse
 from coverset._core.labels import as_labels, factorize, from_one_hot
 from coverset._core.types import ArrayLike, Label
 from coverset._guarantees.guarantee import Guarantee
+from coverset._results.boxes import Boxes, read_outputs
 from coverset._results.decisions import Decisions, places_of_truths
 from coverset._results.forecasts import ForecastIntervals
 from coverset._results.intervals import Intervals, tidy_bounds
@@ -65,6 +66,7 @@ class Outcomes:
     copies: float = 1.0
     repeats: float = 1.0
     costs: Floats | None = None
+    outputs: dict[Label, "Outcomes"] = field(default_factory=dict)  # with a promise each
 
 
 def read_outcomes(result: Array, y: ArrayLike, classes: object = None) -> Outcomes:
@@ -132,6 +134,10 @@ def _judged(result: Result, y: ArrayLike) -> Outcomes:
     if isinstance(result, Intervals):
         outcomes.bounds = to_numpy(result.lower), to_numpy(result.upper)
         outcomes.prediction = result.prediction
+    if isinstance(result, Boxes) and "each-output" in result.guarantee.clauses:
+        truths = read_outputs("y", y, [result.outputs], gaps=True).T
+        for name, own in zip(result.outputs, truths, strict=True):
+            outcomes.outputs[name] = _judged(result.intervals(name), own)
     if isinstance(result, ForecastIntervals):
         outcomes.kind, outcomes.forecasts = "intervals", result
     return _noted(outcomes)
