@@ -2,6 +2,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -175,3 +176,16 @@ def test_decay_covers_without_drift_and_follows_it():
     y = rng.random(2000) * np.repeat([1, 2], [1800, 200])
     assert cs.calibrate_intervals(y, 0 * y).predict([0]).upper[0] < 1
     assert 1.7 < cs.calibrate_intervals(y, 0 * y, decay=0.98).predict([0]).upper[0] < 2
+
+
+@pytest.mark.parametrize("kind", [pd.DatetimeIndex, lambda dates: dates.to_period("D")])
+def test_decay_refuses_an_index_that_runs_backwards(kind):
+    y = pd.Series(np.arange(40) % 2, kind(pd.date_range("2024-01-01", periods=40)))
+    for calibrate in (
+        lambda y: cs.calibrate_intervals(y, 0 * y, decay=0.99),
+        lambda y: cs.calibrate_sets(y, np.full((40, 2), 0.5), decay=0.99),
+        lambda y: cs.calibrate_boxes(y.to_frame(), 0 * y.to_frame(), decay=0.99, scale=[1]),
+    ):
+        calibrate(y)
+        with pytest.raises(cs.InputError, match="oldest row first"):
+            calibrate(y[::-1])

@@ -160,6 +160,19 @@ def shared_index(**inputs: object) -> "pd.Index | None":
     return index
 
 
+def require_oldest_first(index: "pd.Index | None", decay: object) -> None:
+    """Refuse a `decay` for rows whose index of dates says that they are not in time order."""
+    if decay is None or index is None:
+        return
+    is_dated = index.inferred_type in ("datetime64", "datetime", "date", "period")
+    if is_dated and not index.dropna().is_monotonic_increasing:
+        raise InputError(
+            "decay",
+            "needs the oldest row first, but the dates in the index do not ascend. Sort the rows "
+            "with .sort_index(), or pass .to_numpy() if their order is right.",
+        )
+
+
 def require_same_order(name: str, index: "pd.Index", other_name: str, other: "pd.Index") -> None:
     """Refuse two pandas indexes that hold the same labels in another order."""
     if not index.equals(other) and index.isin(other).all() and other.isin(index).all():

@@ -34,7 +34,7 @@ from coverset._scores.intervals import (
     choose_score,
     tail_scores,
 )
-from coverset._tables.rows import shared_index
+from coverset._tables.rows import require_oldest_first, shared_index
 from coverset._tasks.calibration import GroupOptions, SplitCalibration
 from coverset._tasks.contract import Facts
 from coverset._tasks.intervals import bounds_at, read_clip
@@ -100,7 +100,10 @@ def calibrate_boxes(
     array([[  8., 800.]])
     """
     seed, scale, band = read_seed(random_state), _as_row(scale), {"lower": lower, "upper": upper}
-    shared_index(Y=Y, pred=pred, **band, scale=_per_row(scale), groups=groups, weights=weights)
+    index = shared_index(
+        Y=Y, pred=pred, **band, scale=_per_row(scale), groups=groups, weights=weights
+    )
+    require_oldest_first(index, decay)
     rows, outputs = as_matrix("Y", Y).shape
     require_rows("Y", rows)
     if not outputs:

@@ -35,7 +35,7 @@ from coverset._scores.intervals import (
     with_side,
 )
 from coverset._scores.positions import Centrality
-from coverset._tables.rows import column_names, shared_index
+from coverset._tables.rows import column_names, require_oldest_first, shared_index
 from coverset._tasks.calibration import GroupOptions, SplitCalibration
 from coverset._tasks.contract import Facts
 from coverset._tasks.tuning import TUNED
@@ -101,7 +101,10 @@ def calibrate_intervals(
     array([108.])
     """
     band = {"pred": pred, "scale": scale, "lower": lower, "upper": upper, "quantiles": quantiles}
-    shared_index(y=y, **band, groups=groups, weights=weights, features=features, entities=entities)
+    index = shared_index(
+        y=y, **band, groups=groups, weights=weights, features=features, entities=entities
+    )
+    require_oldest_first(index, decay)
     forecast = read_any_forecast(known := read_levels(levels, quantiles), **band)
     if known and score is not None:
         raise InputError("score", "does not go with `quantiles`, whose bands are the score.")

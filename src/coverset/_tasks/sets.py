@@ -32,7 +32,7 @@ from coverset._rules.weighted import LabelShift
 from coverset._scores.names import implied_order, score_for
 from coverset._scores.probabilities import Probabilities, read_classes, require_own_draws
 from coverset._scores.sets import SetScore
-from coverset._tables.rows import column_names, shared_index
+from coverset._tables.rows import column_names, require_oldest_first, shared_index
 from coverset._tasks.calibration import GroupOptions, SplitCalibration
 from coverset._tasks.classes import ReadsProbabilities
 from coverset._tasks.contract import Facts
@@ -93,7 +93,8 @@ def calibrate_sets(
     [['no'], ['no', 'yes']]
     """
     by_row = {"groups": groups, "weights": weights, "features": features, "entities": entities}
-    shared_index(y=y, proba=proba, **by_row, ids=ids)
+    index = shared_index(y=y, proba=proba, **by_row, ids=ids)
+    require_oldest_first(index, decay)
     return SetCalibration._learn(
         y,
         proba,
