@@ -257,3 +257,9 @@ def test_mistakes_are_refused():
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_far_and_blank_rows_are_marked(built_in):
+    with pytest.warns(cs.CoverageWarning, match="No calibration speaks for 2 of 3 rows"):
+        found = built_in.predict_interval(pd.DataFrame({"x": [0.5, 1e6, np.nan]}), alpha=0.4)
+    assert list(found.outside) == ["", "range", "blanks"]

@@ -19,6 +19,7 @@ from coverset._estimators.base import Estimator, as_estimators
 from coverset._guarantees.cases import LATER, NEW_ENTITY
 from coverset._models.means import require_learner
 from coverset._models.protocols import Trainable
+from coverset._models.training import unused_columns
 from coverset._results.intervals import Intervals
 from coverset._results.result import Columns, Result
 from coverset._rules.rule import read_entities
@@ -31,6 +32,7 @@ from coverset._schemes.settings import Found, each
 from coverset._scores.intervals import IntervalScore
 from coverset._tables.rows import shared_index
 from coverset._tables.structure.found import Structure, find_structure
+from coverset._tables.structure.profile import Profile
 from coverset._tables.structure.survey import Survey
 from coverset._tables.treatment import (
     arm_named,
@@ -145,6 +147,11 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
                     f"{most_telling(arms, columns)} Little is known of such rows' other arm, and "
                     "their intervals may be unbounded."
                 )
+        clock, key = found.structure._clock, found.structure._key
+        skipped = [*found.numberings, *(key.places if key else ())]
+        skipped += unused_columns(scheme.estimator, rows.X)
+        every, timed = np.ones(len(rows.y), bool), clock.places if clock else []
+        deployment.profile = Profile.learn(survey, skipped, every, found.times, timed)
         scheme.column = name_of(treatment, "treatment")
         return self._keep(scheme, deployment, rows.X, y, settings)
 
@@ -310,6 +317,7 @@ def _deployment(found: Structure) -> Deployment:
     return Deployment(
         replace(found, copies=0, row_numbers=[]),
         {case: None for case, column in cases.items() if column is not None},
+        is_drawn_alike=False,  # a batch may be of one arm
     )
 
 
