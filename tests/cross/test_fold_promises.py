@@ -97,3 +97,9 @@ def test_a_file_of_cv_plus_is_held_to_one_standard(levels, tmp_path, monkeypatch
             both.append(json.loads(capfd.readouterr().out)["promised"])
         assert both[0] == pytest.approx(both[1])
         assert levels or both[0] == pytest.approx(promised)
+
+
+def test_folds_of_entities_do_not_assume_exchangeable_rows():
+    y, rows = np.arange(60.0), np.arange(60)
+    calibration = cs.calibrate_cross_intervals(y, 0 * y, folds=rows // 12, entities=rows // 3)
+    assert "rows" not in calibration.guarantee().assumption

@@ -25,7 +25,8 @@ class Clause(NamedTuple):
     within, scope : str
         Over which rows: the kind of cell in each of which it holds, and any further words.
     premise : str
-        What must be true of the data, if not exchangeability. {peers} names the cells.
+        What must be true of the data, if not exchangeability. {peers} names the cells, and
+        {units} are rows or entities.
     replaces : str
         The clause that this one weakens.
     subject : str
@@ -59,7 +60,7 @@ def define(**clauses: Clause) -> None:
 
 EXCHANGEABLE = "the new rows are exchangeable with the calibration rows{peers}"
 IID = "calibration and new rows{peers} are independent draws from one distribution"
-_SYMMETRIC = "all rows{peers} are exchangeable and training ignores their order"
+_SYMMETRIC = "all {units}{peers} are exchangeable and training ignores their order"
 _SHIFTED = " in the shifted population"
 _BARBER_2021 = "Barber, Candes, Ramdas and Tibshirani 2021"
 _VOVK_2005 = "Vovk, Gammerman and Shafer 2005"

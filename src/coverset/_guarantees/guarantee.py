@@ -88,7 +88,8 @@ class Guarantee(Saveable, tag="Guarantee"):
         peers = " of each " + " and ".join(self._cells) if self._cells else ""
         # A bound in a premise is rounded down, so that the sentence stays true.
         bound = Context(3, ROUND_DOWN).create_decimal(f"{self.details.get('tolerated', 0):.12g}")
-        words = {"peers": peers, "tolerated_percent": percent(float(bound))}
+        units = "entities" if {"entities", "grouped-folds"} & {*self.clauses} else "rows"
+        words = {"peers": peers, "units": units, "tolerated_percent": percent(float(bound))}
         text = " and ".join(premises or [EXCHANGEABLE]).format(**self.details, **words)
         is_implied = self.delta is None or "independent" in text
         return text if is_implied else text + " and drawn independently"
