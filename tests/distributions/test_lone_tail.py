@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 from support import assert_mean_is, reference_threshold
 
 import coverset as cs
@@ -54,6 +55,17 @@ def test_the_rows_with_the_highest_predictions_are_covered():
     assert covered[pred > np.quantile(pred, 0.8)].mean() > 0.9
     assert (levels[0.1].lower >= 0).all()
     assert (levels[0.1].upper >= levels[0.2].upper).all()
+
+
+def test_folds_reach_the_large_values_too():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5_000, 2))
+    y = (rng.logistic(size=5_000) < X[:, 0] - 1.8) * rng.exponential(size=5_000)
+    covered = {}
+    for side in ("both", "upper"):
+        model = cs.ConformalRegressor(Ridge(), cv=3, side=side).fit(X[:1_500], y[:1_500])
+        covered[side] = cs.coverage(model.predict_interval(X[1_500:]), y[1_500:])
+    assert covered == pytest.approx({"both": 0.95, "upper": 0.9}, abs=0.025)
 
 
 @pytest.mark.parametrize("way", [1, -1])

@@ -134,6 +134,10 @@ class Problem(Saveable):
         """The conformity scores, a row for each tail. `model` is None if folds share one."""
         raise NotImplementedError
 
+    def fold_scores(self, model: Any, rows: Rows, settings: Settings) -> Floats:
+        """The scores that calibrate the model of one fold, from the rows that it held out."""
+        return self.scores(model, self.forecast(model, rows.X), rows, settings)
+
     def calibrate_folds(
         self, models: Sequence[Any], y: Targets, settings: Settings, **fields: Any
     ) -> RuleCalibration:

@@ -133,6 +133,18 @@ class Regression(Problem, tag="Regression"):
         score = self.score(model, rows.y, settings)
         return np.array(tail_scores(score, rows.y, forecast, past_rounding=True))
 
+    def fold_scores(self, model: ScoredModel, rows: Rows, settings: Settings) -> Floats:
+        """A lone tail gets alpha / 2, as in a split: a row takes the score halfway up in rank.
+
+        Higher scores can only widen an interval, so it still covers.
+        """
+        scores = super().fold_scores(model, rows, settings)
+        is_banded = isinstance(self.score(model, rows.y, settings), NestedBands)
+        if is_banded and model.positions(rows.y).lone_tail:
+            order = np.argsort(scores[0], kind="stable")
+            scores[0, order] = scores[0, order[(len(order) + np.arange(len(order))) // 2]]
+        return scores
+
     def calibrate_folds(
         self, models: Sequence[ScoredModel | None], y: Floats, settings: Settings, **fields: Any
     ) -> RuleCalibration:

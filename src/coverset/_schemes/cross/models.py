@@ -70,7 +70,7 @@ class Refitted(FoldModels, tag="Refitted"):
             rest, own = np.delete(np.arange(holdout.n), held), rows.take(held)
             rest, inner = settings.for_training(rows, holdout, rest)
             model = problem.train(rows.take(rest), inner, settings)
-            return model, problem.scores(model, problem.forecast(model, own.X), own, settings)
+            return model, problem.fold_scores(model, own, settings)
 
         folds = rows_by_code(fold_of_row, int(fold_of_row.max()) + 1)
         models, scores = zip(*workers.map(train, folds, _announced(folds), "folds"), strict=True)
