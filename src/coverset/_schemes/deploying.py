@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coverset._core.arrays import Ints
-from coverset._core.errors import InputError, warn
+from coverset._core.errors import InputError, listed, warn
 from coverset._guarantees.cases import LATER, LIKE, NEW_ENTITY
 from coverset._models.adapters.bound import unbound
 from coverset._models.effort import Progress
@@ -21,6 +21,7 @@ from coverset._schemes.settings import Rows, Settings, each
 from coverset._schemes.split import Split, fit_and_check
 from coverset._tables.columns import Columns
 from coverset._tables.rows import column_count
+from coverset._tables.structure.clock import possible_serials
 from coverset._tables.structure.entities import FEWEST_ROWS_KNOWN
 from coverset._tables.structure.found import Finding, find_structure, is_auto
 from coverset._tables.structure.profile import Profile
@@ -144,6 +145,12 @@ def _surveyed(rows: Rows, settings: Settings) -> tuple[Finding, Deployment, Rows
         del survey.columns[(column_count(rows.X) or 0) - len(arguments) :]
     found = find_structure(survey, rows.y, settings.time, settings.entity)
     structure, clock = found.structure, found.structure._clock
+    if clock is None and is_auto(settings.time) and (serials := possible_serials(survey)):
+        warn(
+            f"The numbers in {listed(serials)} could be a spreadsheet's dates, in which 45322 is "
+            "31 January 2024. If so, name the column as `time=`, or later rows may be covered "
+            "less than is promised. If not, give `time=None`."
+        )
     rows = rows._replace(times=found.times if settings.is_in_order else None, copies=found.copies)
     if found.entities is not None:
         rows = rows._replace(arguments=rows.arguments.grouped(settings.estimator, found.entities))

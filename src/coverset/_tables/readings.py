@@ -44,7 +44,7 @@ SERIALS = "are read as a spreadsheet's dates, in which 45322 is 31 January 2024"
 _DATE_NAME = re.compile(
     r"(?i).*(date|datum|fecha|timestamp).*|.*_(at|on|dt)|day|week|month|period|time|ds|dt"
 )
-_RECENT_SERIALS = (32_874, 51_136)  # the years 1990 to 2039
+RECENT_SERIALS = (32_874, 51_136)  # the years 1990 to 2039
 
 
 def respelled(convention: Convention) -> str:
@@ -152,7 +152,7 @@ def kind_of(cells: Sequence[str], name: Label = None) -> Kind | None:
     numbers = Parsed(texts, "number").leniently("point")
     if not is_code and votes @ ~np.isnan(numbers) > half:
         is_serial = _DATE_NAME.fullmatch(str(name).strip()) and all(
-            re.match(SERIAL, text) and _RECENT_SERIALS[0] <= float(text) < _RECENT_SERIALS[1]
+            re.match(SERIAL, text) and RECENT_SERIALS[0] <= float(text) < RECENT_SERIALS[1]
             for text in texts
         )
         return "date" if is_serial else "number"

@@ -44,6 +44,8 @@ _SPELLINGS = {
     "in `outside`": "in the column outside",
     "`outside`": "The column outside",
     "`ordered`": "--time",
+    "`time=`": "--time",
+    "`time=None`": "--time none",
     "`X_target`": "--shift-to",
     "`per_class`": "--per-class",
     "`weights`": "--weights",

@@ -15,14 +15,14 @@ from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Cells, Columns, Texts, cells_of
 from coverset._tables.parsers import as_days, as_moments
-from coverset._tables.readings import Reading
+from coverset._tables.readings import RECENT_SERIALS, Reading
 from coverset._tables.rows import row_count
 from coverset._tables.structure.survey import Column, Survey, vocabulary
 
 YEAR = 365.25
 FEWEST_CYCLES = 0.7
 """How much of a season a table must span, before that can be told from a change of level."""
-_FEWEST_TIMES = 3
+_FEWEST_TIMES, _FEWEST_SERIALS = 3, 10
 
 # A birthday or a year of construction describes a row, and does not say when it happened.
 _NOT_NOW = vocabulary(
@@ -237,6 +237,19 @@ def find_clock(survey: Survey) -> tuple[Clock, Floats] | None:
         if len(np.unique(times)) >= _FEWEST_TIMES:
             return clock, times
     return None
+
+
+def possible_serials(survey: Survey) -> list[Label]:
+    """The columns of numbers that could all be a spreadsheet's dates, or as well be amounts."""
+    first, last = RECENT_SERIALS
+    return [
+        one.name
+        for one in survey.columns
+        if one.kind == "number"
+        and not one.is_named(_NOT_NOW)
+        and len(one.distinct) >= _FEWEST_SERIALS
+        and first <= one.distinct[0] <= one.distinct[-1] < last
+    ]
 
 
 def named_clock(survey: Survey, wanted: Label | Sequence[Label]) -> tuple[Clock, Floats]:
