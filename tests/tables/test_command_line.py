@@ -184,7 +184,7 @@ def test_rows_that_look_alike_each_count_once_or_are_refused(run):
 def test_a_new_file_of_look_alikes_is_refused_with_no_truths_too(run):
     log = pd.DataFrame({"pred": np.random.default_rng(0).integers(0, 3, 80)})
     assert monitored(run, log[:40], "--watch pred")[0] == 40
-    assert "another truth or place" in monitored(run, log[40:], "", status=2)
+    assert "Nothing tells whether" in monitored(run, log[40:], "", status=2)
 
 
 def test_distinct_rows_may_be_sorted_rotated_and_corrected(run):
@@ -193,9 +193,30 @@ def test_distinct_rows_may_be_sorted_rotated_and_corrected(run):
     assert monitored(run, log[20:80][::-1]) == (20, "")
     log.loc[30, "y"] = 1
     new_rows, note = monitored(run, log)
-    assert (new_rows, "row 32: it has the cells of a row that was counted" in note) == (10, True)
+    assert (new_rows, "row 32: it is like a row that was counted" in note) == (10, True)
     assert monitored(run, log) == (0, "")
-    assert "row 2: it has the cells" in monitored(run, log.assign(y=2), status=2)
+    log.loc[[0, 40], "lower"] = -2
+    assert monitored(run, log)[0] == 0
+    assert monitored(run, log[::-1]) == (0, "")
+    assert "row 2: it is like" in monitored(run, log.assign(y=2), status=2)
+
+
+def test_a_log_that_a_spreadsheet_saved_has_the_same_rows(run):
+    log = pd.DataFrame({"sold": DAYS, "town": "Malm\u00f6", "lower": -1, "upper": 1, "y": 0})
+    monitored(run, log[:40])
+    serials = (DAYS - pd.Timestamp("1899-12-30")).days
+    for end, sold in enumerate([DAYS.strftime("%d/%m/%Y"), DAYS.strftime("%m/%d/%y"), serials], 41):
+        assert monitored(run, log.assign(sold=sold, town="Malmo\u0308")[:end])[0] == 1
+
+
+def test_fit_points_out_numbers_that_could_be_dates(run):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"sold": 45_322 + rng.integers(0, 300, 40), "y": rng.normal(size=40)})
+    frame.to_csv("data.csv", index=False)
+    assert "'sold' could be a spreadsheet's dates" in (err := run(FIT).err)
+    assert "name the column as --time, " in err
+    assert "give --time none." in err
+    assert "spreadsheet" not in run(f"{FIT} --time none").err
 
 
 def test_a_log_whose_id_has_two_columns(run):

@@ -73,7 +73,8 @@ def monitor(
     from coverset._diagnostics.monitors.coverage import LONG_RUN
     from coverset._guarantees.combinations import given
     from coverset.cli.audited import promise_of, read_calibration
-    from coverset.cli.logs import read_log, row_ids
+    from coverset.cli.log_rows import ids_from_cells, named_ids
+    from coverset.cli.logs import read_log
     from coverset.cli.tables import read_table
 
     require_apart(state, table, reference)
@@ -132,7 +133,12 @@ def monitor(
     watcher = watcher if kept is None else _require_same(kept, watcher, state)
 
     watcher.columns, before = columns, watcher.steps
-    watcher.update(values[rows], ids=row_ids(log, watcher, rows))
+    ids = None
+    if "id" in columns:
+        ids = named_ids(log, str(columns["id"]))[rows]
+    elif state is not None:
+        ids = ids_from_cells(log, watcher, rows)[rows]
+    watcher.update(values[rows], ids=ids)
     if state is not None:
         watcher.save(state)
     if plot is not None:

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset._core.arrays import Bools, Floats, first_true
+from coverset._core.arrays import Floats, first_true
 from coverset._core.errors import InputError
 from coverset._core.plain import json_ready
 from coverset._core.ranks import read_rate
@@ -16,7 +16,7 @@ from coverset._core.types import ArrayLike
 from coverset._diagnostics.monitors.betting import Bets
 from coverset._guarantees.guarantee import Guarantee
 from coverset._storage.saveable import Saveable, State
-from coverset._tables.keys import Hashes, id_hashes
+from coverset._tables.keys import id_hashes
 from coverset._tables.rows import shared_index
 
 _MOST_POINTS = 2048
@@ -27,7 +27,7 @@ class Evidence(Saveable, tag="Evidence"):
     """A monitor's progress. `peaks` holds the highest log evidence of every `stride` steps.
 
     `counted` holds the hashes of the rows' ids. Where the cells of a log stand in for ids, `marks`
-    holds hashes of what else was known of those rows, by which a look-alike can be told.
+    holds hashes of what else was known of those rows, to tell look-alikes and edits by.
     """
 
     bets: Bets
@@ -155,14 +155,6 @@ class Monitor(Saveable):
         is_new = counted.take(places, mode="clip") != distinct
         self._evidence.counted = np.insert(counted, places[is_new], distinct[is_new])
         return values.take(np.sort(order[is_new]))
-
-    def _recognised(self, ids: Hashes, marks: Hashes) -> tuple[Bools, Bools]:
-        """Which rows have the id of a counted one, and which of those lack its mark."""
-        is_counted, known = np.isin(id_hashes(ids), self._evidence.counted), self._evidence.marks
-        return is_counted, is_counted & ~np.isin(marks, known if len(known) else marks)
-
-    def _remember(self, marks: Hashes) -> None:
-        self._evidence.marks = np.union1d(self._evidence.marks, marks)
 
     def _state(self) -> State:
         settings = {name: getattr(self, name) for name in self._settings}
