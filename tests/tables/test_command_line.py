@@ -201,12 +201,21 @@ def test_distinct_rows_may_be_sorted_rotated_and_corrected(run):
     assert "row 2: it is like" in monitored(run, log.assign(y=2), status=2)
 
 
-def test_a_log_that_a_spreadsheet_saved_has_the_same_rows(run):
+@pytest.mark.parametrize("ids", ["", "--id sold", "--id sold,lower"])
+def test_a_log_that_a_spreadsheet_saved_has_the_same_rows(run, ids):
     log = pd.DataFrame({"sold": DAYS, "town": "Malm\u00f6", "lower": -1, "upper": 1, "y": 0})
-    monitored(run, log[:40])
+    monitored(run, log[:40], f"-t y --alpha 0.1 {ids}")
     serials = (DAYS - pd.Timestamp("1899-12-30")).days
     for end, sold in enumerate([DAYS.strftime("%d/%m/%Y"), DAYS.strftime("%m/%d/%y"), serials], 41):
         assert monitored(run, log.assign(sold=sold, town="Malmo\u0308")[:end])[0] == 1
+
+
+def test_a_log_whose_every_row_changed_is_known_by_its_first_truths(run):
+    log = pd.DataFrame({"town": "Ayr", "lower": -1, "upper": 99, "y": range(80)})
+    log["price"] = 2 * log.y
+    monitored(run, log[:40])
+    assert "(30 of 30 rows" in monitored(run, log.assign(town=None), status=2)
+    assert monitored(run, log[40:].assign(town=None)) == (40, "")
 
 
 def test_fit_points_out_numbers_that_could_be_dates(run):

@@ -21,6 +21,7 @@ from coverset.cli.tables import Doubt, Table
 
 _REMEDY = "Give each row its own, or leave out --id."
 _MOST_CORRECTED = 0.05  # of the counted rows in a log
+_OPENING = 30  # rows
 
 
 class _LogHasher(RowHasher):
@@ -31,9 +32,10 @@ class _LogHasher(RowHasher):
 _HASHER = _LogHasher(digits=13)  # a spreadsheet keeps 15, so a log that it saved has the same rows
 
 
-def named_ids(log: Table, option: str) -> Hashes:
+def named_ids(log: Table, watcher: Monitor) -> Hashes:
     """A hash of each row's cells in the columns that --id names."""
-    names = log.expand([option])
+    names = log.expand([option := str(watcher.columns["id"])])
+    log = _with_dates(log, watcher, names)
     parts = pl.DataFrame([_id_column(log, name, is_alone=len(names) == 1) for name in names])
     ids = id_hashes(parts if len(names) > 1 else parts.to_series())
     if (is_repeated := numbered_copies(ids) != ids).any():
@@ -50,12 +52,10 @@ def ids_from_cells(log: Table, watcher: Monitor, rows: Ints) -> Hashes:
     """
     columns, evidence = watcher.columns, watcher._evidence
     truth = log.find(str(columns["target"])) if "target" in columns else None
-    if "identity" not in columns:  # so that a later column, or spelling of dates, changes nothing
-        columns["identity"] = names = [name for name in log.frame.columns if name != truth]
-        columns |= {"dates": dates} if (dates := _date_orders(log, names)) else {}
-    names = cast(list[str], columns["identity"])
-    hashes = _hashes(log, names, cast(dict[Label, Convention], columns.get("dates", {})))
-    ids, truths = numbered_copies(hashes), _hashes(log, [truth] if truth else [], {})
+    usual = [name for name in log.frame.columns if name != truth]
+    names = cast(list[str], columns.setdefault("identity", usual))  # a later one changes nothing
+    hashes = _hashes(_with_dates(log, watcher, names), names)
+    ids, truths = numbered_copies(hashes), _hashes(log, [truth] if truth else [])
     own = mix(ids + np.arange(len(log)) * (ids != hashes)) + truths
     padded = np.pad(ids, 1)
     between = mix(mix(padded[:-2]) + padded[2:]) + truths
@@ -68,31 +68,43 @@ def ids_from_cells(log: Table, watcher: Monitor, rows: Ints) -> Hashes:
     around = np.pad(is_counted, 1, constant_values=is_counted.any())
     is_edited = ~is_counted & around[:-2] & around[2:]
     is_edited[is_edited] = np.isin(between[is_edited], evidence.marks)
+    opening = _opening_mark(truths[first := rows[:_OPENING]])
+    if np.isin(opening, evidence.marks).any():
+        is_edited[first] = ~is_counted[first]
     is_unlike = is_edited | (is_counted & ~np.isin(own, evidence.marks))
     is_unlike &= len(evidence.marks) > 0  # an older state has none
     _require_few(log, is_unlike, int((is_counted | is_edited).sum()))
     marked = np.append(rows, np.flatnonzero(is_unlike))
-    evidence.marks = np.union1d(evidence.marks, [own[marked], between[marked]])
+    evidence.marks = np.union1d(
+        evidence.marks, np.concatenate([own[marked], between[marked], opening])
+    )
     evidence.counted = np.union1d(evidence.counted, keys[is_edited])
     return ids
 
 
-def _date_orders(log: Table, names: list[str]) -> dict[str, Convention]:
-    """The columns that hold dates, each with what comes first in them."""
-    orders = {}
-    for name in names:
+def _opening_mark(truths: Hashes) -> Hashes:
+    """One mark of a log's first truths, which outlasts a change of all its rows' other cells.
+
+    There is none if they are so few or so alike that another log could begin with them too.
+    """
+    if len(np.unique(truths)) <= _OPENING / 2:
+        return truths[:0]
+    return np.asarray(mix(truths + np.arange(len(truths))).sum(keepdims=True))
+
+
+def _with_dates(log: Table, watcher: Monitor, names: list[str]) -> Table:
+    """The log, with a convention for each column that held dates when counting began."""
+    orders = cast(dict[Label, Convention], watcher.columns.get("dates", {}))
+    for name in () if watcher.steps else names:
         with suppress(Doubt):
             if log.kind(name) == "date":
                 orders[name] = log.convention(name, "date")
-    return orders
+                watcher.columns["dates"] = orders
+    return replace(log, conventions={log.column(str(n)).name: orders[n] for n in orders})
 
 
-def _hashes(log: Table, names: list[str], dates: dict[Label, Convention]) -> Hashes:
-    log = replace(log, conventions=dates)
-    cells = [
-        log.typed(name, "date", tolerated="") if name in dates else _hashable(log, name)
-        for name in names
-    ]
+def _hashes(log: Table, names: list[str]) -> Hashes:
+    cells = [_hashable(log, log.column(name).name) for name in names]
     return _HASHER(pl.DataFrame(cells) if cells else np.zeros(len(log)))
 
 
@@ -115,12 +127,13 @@ def _require_few(log: Table, is_unlike: Bools, known: int) -> None:
 
 
 def _id_column(log: Table, name: str, *, is_alone: bool) -> pl.Series:
-    """Ids as whole numbers or as text. A date within a key is one id however it is written."""
+    """Ids as whole numbers or as text. A date is one id however it is written."""
     ids = log.column(name).cast(pl.String)
     numbers = ids.cast(pl.Int64, strict=False)
-    if not numbers.has_nulls() and numbers.cast(pl.String).equals(ids):
+    is_date = name in log.conventions
+    if not is_date and not numbers.has_nulls() and numbers.cast(pl.String).equals(ids):
         return numbers
-    if not is_alone and log.kind(name) == "date":
+    if is_date or (not is_alone and log.kind(name) == "date"):  # an older state notes no dates
         ids = iso_texts(log.typed(name, "date", tolerated=None))
     ids = ids.str.strip_chars().str.replace(r"^(\d+)\.0*$", "$1")
     if (is_missing := are_blank(ids)).any():
@@ -130,6 +143,8 @@ def _id_column(log: Table, name: str, *, is_alone: bool) -> pl.Series:
 
 def _hashable(log: Table, name: str) -> pl.Series:
     """A column as a text file would give it, with plain numbers and times already read."""
+    if name in log.conventions:
+        return log.typed(name, "date", tolerated="")
     cells = log.column(name)
     if cells.dtype.is_nested():
         as_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, default=str).encode

@@ -135,7 +135,7 @@ def monitor(
     watcher.columns, before = columns, watcher.steps
     ids = None
     if "id" in columns:
-        ids = named_ids(log, str(columns["id"]))[rows]
+        ids = named_ids(log, watcher)[rows]
     elif state is not None:
         ids = ids_from_cells(log, watcher, rows)[rows]
     watcher.update(values[rows], ids=ids)
