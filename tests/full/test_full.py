@@ -392,3 +392,13 @@ def test_a_step_that_picks_rows_by_position_cannot_single_out_the_new_one(offset
         for row in range(20)
     ]
     assert np.sum(covered) in (14, 15)  # an interval also spans any gap in the set
+
+
+def test_new_entities_get_no_exact_promise():
+    rng, patient = np.random.default_rng(0), np.arange(30).repeat(5)
+    X = pd.DataFrame({"patient_id": patient, "age": rng.normal(size=30)[patient]})
+    model = cs.FullConformalRegressor().fit(X, rng.normal(size=150))
+    assert model.predict_interval(X[:2]).guarantee.kind == "finite-sample"
+    with pytest.warns(cs.CoverageWarning, match="No calibration speaks for 2 of 2"):
+        found = model.predict_interval(X[:2].assign(patient_id=30))
+    assert (found.guarantee.kind, set(found.outside)) == ("approximate", {"uncalibrated"})

@@ -34,6 +34,7 @@ from coverset._models.training import unused_columns
 from coverset._rules.rule import read_entities
 from coverset._schemes.adapting import Adapter
 from coverset._schemes.deployment import Deployment
+from coverset._schemes.marking import marking
 from coverset._schemes.problems import Problem
 from coverset._schemes.scheme import HeldOutScheme, Scheme
 from coverset._schemes.settings import ALONE, Found, Question, Rows, Settings, Workers, each
@@ -42,6 +43,8 @@ from coverset._storage.saveable import Saveable, State
 from coverset._tables.inputs import Inputs
 from coverset._tables.records import read_records
 from coverset._tables.rows import column_names, column_places, row_count, shared_index, take_column
+from coverset._tables.structure.found import find_structure
+from coverset._tables.structure.survey import Survey
 from coverset._tasks.contract import ColumnNames, Facts, Predictor
 
 if TYPE_CHECKING:
@@ -182,7 +185,8 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
         problem, rows, settings = self._read(X, y, {})
         scheme = self._scheme().fit(problem, rows, settings)
-        return self._keep(scheme, Deployment(), rows.X, y, settings)
+        found = find_structure(survey := Survey.of(rows.X), rows.y, "auto", "auto")
+        return self._keep(scheme, marking(survey, found, scheme, rows.X), rows.X, y, settings)
 
     def _keep(
         self, scheme: Scheme, deployment: Deployment, X: ArrayLike, y: ArrayLike, settings: Settings

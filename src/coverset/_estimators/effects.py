@@ -1,7 +1,7 @@
 """Intervals for what a treatment would do to one row."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -16,15 +16,13 @@ from coverset._core.types import Alpha, Alphas, ArrayLike, Label
 from coverset._diagnostics.effects.balance import read_features, refuse_giveaways
 from coverset._diagnostics.effects.overlap import Overlap, most_telling
 from coverset._estimators.base import Estimator, as_estimators
-from coverset._guarantees.cases import LATER, NEW_ENTITY
 from coverset._models.means import require_learner
 from coverset._models.protocols import Trainable
-from coverset._models.training import unused_columns
 from coverset._results.intervals import Intervals
 from coverset._results.result import Columns, Result
 from coverset._rules.rule import read_entities
-from coverset._schemes.deployment import Deployment
 from coverset._schemes.effects.arms import Arms, Propensity, known_propensity
+from coverset._schemes.marking import marking
 from coverset._schemes.problems import Problem
 from coverset._schemes.regression import Regression
 from coverset._schemes.scheme import Scheme
@@ -32,7 +30,6 @@ from coverset._schemes.settings import Found, each
 from coverset._scores.intervals import IntervalScore
 from coverset._tables.rows import shared_index
 from coverset._tables.structure.found import Structure, find_structure
-from coverset._tables.structure.profile import Profile
 from coverset._tables.structure.survey import Survey
 from coverset._tables.treatment import (
     arm_named,
@@ -136,7 +133,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
                 raise InputError("propensity", "is known, so leave out the model of the treatment.")
             require_plausible(known_propensity(self.propensity, rows.X), arms.values, units)
         found = find_structure(survey, rows.y, "auto", "auto" if is_searched else None)
-        deployment = _deployment(found.structure)
+        _warn_of_key(found.structure)
         scheme, t, chances = Arms.train(rows, arms, settings, self.propensity, self.treatment_model)
         if self.propensity is None:
             overlap = Overlap.of(t, chances[:, None])
@@ -147,13 +144,8 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
                     f"{most_telling(arms, columns)} Little is known of such rows' other arm, and "
                     "their intervals may be unbounded."
                 )
-        clock, key = found.structure._clock, found.structure._key
-        skipped = [*found.numberings, *(key.places if key else ())]
-        skipped += unused_columns(scheme.estimator, rows.X)
-        every, timed = np.ones(len(rows.y), bool), clock.places if clock else []
-        deployment.profile = Profile.learn(survey, skipped, every, found.times, timed)
         scheme.column = name_of(treatment, "treatment")
-        return self._keep(scheme, deployment, rows.X, y, settings)
+        return self._keep(scheme, marking(survey, found, scheme, rows.X), rows.X, y, settings)
 
     @property
     def _arms(self) -> Arms:
@@ -306,19 +298,12 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         return list(found.values())
 
 
-def _deployment(found: Structure) -> Deployment:
-    """Rows held out at random speak for no new entity and no later time, which are marked so."""
+def _warn_of_key(found: Structure) -> None:
     if found.entity is not None:
         warn(
             f"{found.entity!r} seems to name entities, and the promise is for more rows of these "
             "same ones. For new ones, give that column as `entities`; if not, set entities=None."
         )
-    cases = {NEW_ENTITY: found._key, LATER: found._clock}
-    return Deployment(
-        replace(found, copies=0, row_numbers=[]),
-        {case: None for case, column in cases.items() if column is not None},
-        is_drawn_alike=False,  # a batch may be of one arm
-    )
 
 
 class _Effects(Intervals):
