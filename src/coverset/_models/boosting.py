@@ -15,7 +15,7 @@ from coverset._models.threads import may_use_threads, stop_if_abandoned
 from coverset._storage.saveable import Saveable
 
 _BLOCK = 2**15  # rows times trees; a block's working arrays stay in the cache
-_MOST_MASK_BYTES, _MOST_MASKED_FEATURES = 2**25, 96  # with more features, a walk is quicker
+_MOST_MASK_BYTES, _MOST_MASKED_FEATURES = 2**26, 96  # with more features, a walk is quicker
 _THREADED_CELLS = 2_000_000  # on smaller tables, threads spend longer waiting than working
 
 

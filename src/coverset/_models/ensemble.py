@@ -159,7 +159,7 @@ def _tree_settings(features: Matrix, rounds: int, seed: int) -> dict[str, object
     rows, width = features.shape
     return {
         "learning_rate": min(1.8 / rounds**0.5, 0.3),
-        "num_leaves": int(np.clip(rows**0.5 / 2.5, 6, 127)),
+        "num_leaves": int(np.clip(rows**0.5 / 2.5, 6, 64)),  # a bit each, in a leaf mask
         "min_data_in_leaf": 5 if rows < 3_000 else 10,
         "feature_fraction_bynode": 0.5 if width < 30 else 0.25,
         "max_bin": 255 if width < 30 else 63,
