@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from deployment.tables import Memorising, OnX, fast, plain, series, visits
 from sklearn.dummy import DummyRegressor
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from support import assert_mean_is, reference_threshold
 
 import coverset as cs
@@ -181,6 +181,26 @@ def test_a_calm_quarter_does_not_narrow_the_answers_of_the_next(batches):
     kept = model.predict_interval(X[390:]).width / fitted.width
     assert kept[-1] == pytest.approx(1)
     assert kept[0] == pytest.approx(1) if batches == 1 else kept[0] < 0.6
+
+
+def test_one_more_truth_does_not_let_a_calm_batch_narrow_the_answers():
+    X = np.random.default_rng(0).normal(size=(700, 1))
+    y = X[:, 0] + np.random.default_rng(1).normal(size=700) * np.where(np.arange(700) < 300, 1, 0.1)
+    model = cs.ConformalRegressor(Ridge(), nonconformity="absolute").fit(X[:300], y[:300])
+    fitted = cs.mean_width(model.predict_interval(X[601:]))
+    model.update(X[300:600], y[300:600]).update(X[600:601], y[600:601])
+    assert cs.mean_width(model.predict_interval(X[601:])) > 0.98 * fitted
+
+
+def test_a_stricter_level_holds_the_answers_of_an_adapted_one():
+    X = np.random.default_rng(0).normal(size=(700, 1))
+    y = X[:, 0] + np.random.default_rng(1).normal(size=700) * np.where(np.arange(700) < 300, 1, 3)
+    model = cs.ConformalRegressor(Ridge(), nonconformity="absolute").fit(X[:300], y[:300])
+    lax = model.update(X[300:600], y[300:600]).predict_interval(X[600:])
+    with pytest.warns(cs.CoverageWarning, match="as wide as a laxer"):
+        strict = model.predict_interval(X[600:], alpha=0.05)
+    assert (strict.lower <= lax.lower).all()
+    assert (strict.upper >= lax.upper).all()
 
 
 def test_a_calm_batch_takes_no_label_from_a_set_until_others_follow():

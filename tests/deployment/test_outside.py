@@ -175,8 +175,10 @@ def test_fit_prints_each_class_and_can_be_told_of_a_key(run):
     assert re.search(r"by class: (ill|well) = [\d.]+%, (ill|well) = [\d.]+%$", line)
     assert "New entities" not in (out := run(f"{fit} --entity none")[0])
     assert "Coverage by class" in out
-    assert "dropped column 'patient' names repeated entities" in run(f"{fit} --drop patient")[1]
-    assert "New entities" in run(f"{fit} --drop patient --entity patient")[0]
+    out, said = run(f"{fit} --drop patient")
+    assert "dropped column 'patient' names repeated entities" in said
+    assert "New entities" in out
+    assert out == run(f"{fit} --drop patient --entity patient")[0]
     assert "no column 'patiens'" in run(f"{fit} --entity patiens", 2)[1]
 
 

@@ -94,6 +94,20 @@ def test_chances_of_counts_are_right_with_no_rows_to_spare(extra, tmp_path):
     assert (found.cdf(found.quantile(0.9)) >= 0.89).all()
 
 
+@pytest.mark.parametrize("kind", ["counts", "amounts"])
+def test_arrays_show_their_own_mass_at_zero(kind):
+    X, y = table(kind, 4000, 0)
+    pred = y.mean() * np.exp(X[:, 0] / 2)
+    found, plain = (
+        cs.calibrate_distribution(y[:2000], pred[:2000], whole=whole).predict(pred[2000:])
+        for whole in (None, False)
+    )
+    assert found.exceedance(0).mean() == pytest.approx(np.mean(y[:2000] > 0), abs=0.02)
+    assert found.quantile(0.1).min() == 0
+    assert "seen-support" in found.guarantee.clauses
+    assert plain.exceedance(0).mean() > 0.4
+
+
 @pytest.mark.guarantee("seen-support")
 def test_only_the_first_truth_to_break_what_calibration_saw_is_not_counted():
     """Each row is the new one in turn. The last is no whole number, and passes its quantile."""

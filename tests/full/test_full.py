@@ -402,3 +402,12 @@ def test_new_entities_get_no_exact_promise():
     with pytest.warns(cs.CoverageWarning, match="No calibration speaks for 2 of 2"):
         found = model.predict_interval(X[:2].assign(patient_id=30))
     assert (found.guarantee.kind, set(found.outside)) == ("approximate", {"uncalibrated"})
+
+
+def test_copies_count_once():
+    X, y = np.hsplit(np.random.default_rng(0).normal(size=(60, 21)), [20])
+    once, twice = (
+        cs.FullConformalRegressor().fit(np.tile(X[:50], (k, 1)), np.tile(y[:50, 0], k))
+        for k in (1, 2)
+    )
+    np.testing.assert_allclose(*(one.predict_interval(X[50:]).upper for one in (once, twice)))

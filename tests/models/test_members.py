@@ -15,8 +15,9 @@ from coverset._models.kernel import Covariance
 from coverset._models.linear import LinearMember
 from coverset._models.process import LocalProcess
 from coverset._models.scaling import FeatureScaler
-from coverset._models.target import TargetScale, choose_scale, learn_support
+from coverset._models.target import TargetScale, choose_scale
 from coverset._scores.bands import NestedBands
+from coverset._scores.support import learn_support
 
 
 def table(rows, width=3):

@@ -48,7 +48,7 @@ def uniform(keys: Array, seed: int, stream: int) -> Array:
     return (as_float64(_shift(bits, 12)) + 0.5) * 2.0**-52
 
 
-def fixed_generator() -> np.random.Generator:
+def fixed_generator() -> "np.random.Generator":
     """The same draws every time, from a seed that no user's own data will have come from."""
     return np.random.default_rng(_GOLDEN)
 

@@ -184,8 +184,11 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
         problem, rows, settings = self._read(X, y, {})
-        scheme = self._scheme().fit(problem, rows, settings)
         found = find_structure(survey := Survey.of(rows.X), rows.y, "auto", "auto")
+        fresh = rows
+        if found.copies is not None:  # a new row has no copy to lean on
+            fresh = rows.take(np.sort(np.unique(found.copies, return_index=True)[1]))
+        scheme = self._scheme().fit(problem, fresh, settings)
         return self._keep(scheme, marking(survey, found, scheme, rows.X), rows.X, y, settings)
 
     def _keep(

@@ -27,7 +27,7 @@ from coverset._models.scored import (
 from coverset._models.size import ResidualSize
 from coverset._models.spread import Spread
 from coverset._models.table import TableEncoder
-from coverset._models.target import TargetScale, learn_support
+from coverset._models.target import TargetScale
 from coverset._models.threads import one_blas_thread
 from coverset._models.training import (
     at_quantiles,
@@ -37,6 +37,7 @@ from coverset._models.training import (
     unused_columns,
 )
 from coverset._scores.intervals import CQR, Absolute, Forecast, IntervalScore, Normalized
+from coverset._scores.support import learn_support
 from coverset._tables.rows import take_rows
 
 NONCONFORMITIES = {"auto": None, "absolute": Absolute, "normalized": Normalized, "cqr": CQR}

@@ -17,9 +17,10 @@ from coverset._models.network import Loss
 from coverset._models.scaling import Reals
 from coverset._models.sklearn_bases import RegressorMixin
 from coverset._models.table import TableEncoder
-from coverset._models.target import MeanGap, choose_scale, learn_support, winsorized
+from coverset._models.target import MeanGap, choose_scale, winsorized
 from coverset._models.threads import one_blas_thread
 from coverset._scores.intervals import Forecast
+from coverset._scores.support import learn_support
 
 _FARTHEST = np.log(10)  # a prediction is at most about ten times the largest target
 _EASE, _SIZE_WEIGHT = 0.3, 0.3

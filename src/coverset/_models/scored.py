@@ -14,11 +14,12 @@ from coverset._models.regressor import BuiltinRegressor
 from coverset._models.size import ResidualSize
 from coverset._models.spread import Spread
 from coverset._models.table import TableEncoder
-from coverset._models.target import TargetScale, learn_atoms, winsorized
+from coverset._models.target import TargetScale, winsorized
 from coverset._models.training import predictions
 from coverset._scores.bands import NestedBands
 from coverset._scores.intervals import Forecast, IntervalScore
 from coverset._scores.positions import Positions
+from coverset._scores.support import learn_atoms
 from coverset._storage.saveable import Saveable
 
 

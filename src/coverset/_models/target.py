@@ -1,6 +1,5 @@
-"""What is learnt about a regression target alone: a scale to model it on, and its support."""
+"""What is learnt about a regression target alone: a scale to model it on, and its mean."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,7 +11,6 @@ from coverset._models.blurring import pooled, rounded
 from coverset._models.boosting import BoostedTrees
 from coverset._models.linear import LinearMember
 from coverset._models.table import Matrix
-from coverset._scores.bands import NestedBands
 from coverset._storage.saveable import Saveable
 
 _FEWEST_ROWS = 20
@@ -139,23 +137,3 @@ def choose_scale(features: Matrix, y: Floats, holdout: Holdout) -> TargetScale:
         return min(float(abs(scale.backward(guess[:, 0]) - held_out).mean()) for guess in guesses)
 
     return min([plain, *(scale.standardized(y) for scale in candidates)], key=error)
-
-
-def learn_support(y: Floats) -> NestedBands:
-    """The score that knows the target's limits: a floor at 0, or an end where values pile up."""
-    if len(y) < _FEWEST_ROWS:
-        return NestedBands()
-    low, high, pile = float(y.min()), float(y.max()), max(len(y) / 200, 5)
-    floor = low if np.count_nonzero(y == low) >= pile else 0.0 if low >= 0 else -math.inf
-    cap = high if np.count_nonzero(y == high) >= pile else math.inf
-    return NestedBands(floor, cap, whole=bool((y == np.round(y)).all()))
-
-
-def learn_atoms(y: Floats) -> NestedBands:
-    """The support, if values pile up on it: they are whole numbers, or sit on one of its ends."""
-    support = learn_support(y)
-    return (
-        support
-        if support.whole or np.isin([support.floor, support.cap], y).any()
-        else NestedBands()
-    )

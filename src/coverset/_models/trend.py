@@ -17,10 +17,11 @@ from coverset._core.types import ArrayLike
 from coverset._models.protocols import Regressor
 from coverset._models.scored import ScoredModel
 from coverset._models.table import Matrix, TableEncoder
-from coverset._models.target import TargetScale, choose_scale, learn_support, winsorized
+from coverset._models.target import TargetScale, choose_scale, winsorized
 from coverset._models.threads import one_blas_thread
 from coverset._scores.bands import NestedBands
 from coverset._scores.intervals import Forecast, IntervalScore
+from coverset._scores.support import learn_support
 from coverset._storage.saveable import Saveable
 from coverset._tables.rows import take_rows
 from coverset._tables.structure.clock import FEWEST_CYCLES, YEAR, Clock

@@ -62,6 +62,8 @@ class Adapter(Saveable, tag="Adapter"):
         A level keeps its fitted answers until it has truths enough to expect so many misses.
     latest_truths : int
         How many truths the latest batch had.
+    squared_sizes : int
+        The sum of the squares of all the batches' sizes.
     is_whole : bool
         Whether the fitted bounds and every truth so far are whole numbers.
     """
@@ -72,6 +74,7 @@ class Adapter(Saveable, tag="Adapter"):
     batches: list[int] = field(default_factory=list)
     misses_to_start: int = 3
     latest_truths: int = 0
+    squared_sizes: int = 0
     is_whole: bool = False
 
     @property
@@ -101,6 +104,7 @@ class Adapter(Saveable, tag="Adapter"):
             raise ValueError("These very rows were taken in before. Give only truths that are new.")
         batches = self.batches[-_MOST_REMEMBERED:] + batch
         self = replace(deepcopy(self), batches=batches, latest_truths=len(rows.y))
+        self.squared_sizes += len(rows.y) ** 2
         if isinstance(like.problem, Classification):
             _require_known(rows.y, like.problem.classes)
         if (clock := deployment.structure._clock) is not None:
@@ -179,6 +183,24 @@ class Adapter(Saveable, tag="Adapter"):
     def adapted(
         self, like: HeldOutScheme, deployment: Deployment, X: ArrayLike, ask: Question
     ) -> Found:
+        """The answers at each level, which hold those of every laxer level that is adapted."""
+        results = list(each(found := self._by_own_streams(like, deployment, X, ask)))
+        alphas = [result.guarantee.alpha or 0.1 for result in results]
+        if laxer := [one for one in self.streams if self._steering(one) and one > min(alphas)]:
+            with muted():
+                held = self._by_own_streams(
+                    like, deployment, X, ask._replace(alpha=laxer, delta=None)
+                )
+            for lax, other in zip(laxer, each(held), strict=True):
+                results = [
+                    result._widened(np.arange(len(result)), other) if alpha < lax else result
+                    for alpha, result in zip(alphas, results, strict=True)
+                ]
+        return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
+
+    def _by_own_streams(
+        self, like: HeldOutScheme, deployment: Deployment, X: ArrayLike, ask: Question
+    ) -> Found:
         """The fitted answers, adapted at each level that has a stream."""
         steered = [one for one in self.streams if self._steering(one) and ask.delta is None]
         found = deployment.answer(like, X, ask, steered)
@@ -219,12 +241,13 @@ class Adapter(Saveable, tag="Adapter"):
         """The share of the way from the fitted answer to a smaller one that a row holds back.
 
         It is how long the stream stands still, over how long it has learnt: for as many truths as
-        the latest batch had, or until the row's date.
+        the latest batch had, or until the row's date. With no dates, a typical truth's batch says.
         """
-        caution = np.full(row_count(X), self.latest_truths / stream.observed)
         if self.latest_truths and deployment.latest:
-            caution = np.fmax(caution, deployment.routes(X).distances / deployment.latest - 1)
-        return caution.clip(max=1)
+            ahead = deployment.routes(X).distances / deployment.latest - 1
+        else:
+            ahead = np.full(row_count(X), self.squared_sizes / self.truths / stream.observed)
+        return np.asarray(np.fmax(ahead, self.latest_truths / stream.observed).clip(max=1))
 
     def _held_back(self, moved: Intervals, fitted: Intervals, caution: Floats) -> Intervals:
         def outer(end: Floats, own: Floats) -> Floats:
@@ -263,7 +286,8 @@ class Adapter(Saveable, tag="Adapter"):
     def warn_of_unadapted(self, what: str) -> None:
         warn(
             f"The truths taken in have adapted only the levels {listed(list(self.streams))}, so "
-            f"{what} are as fitted. Name each level that you need in `update`."
+            f"{what} are as fitted, or as wide as a laxer level's. Name each level that you need "
+            "in `update`."
         )
 
 

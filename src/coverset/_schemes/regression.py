@@ -18,7 +18,6 @@ from coverset._models.fitting import (
     train_regressor,
 )
 from coverset._models.scored import ScoredModel
-from coverset._models.target import learn_support
 from coverset._models.trend import ModelWithTrend, restate
 from coverset._rules.rule import read_extras
 from coverset._schemes.problems import Calibrations, CrossFit, Problem
@@ -31,6 +30,7 @@ from coverset._schemes.settings import (
 from coverset._scores.bands import NestedBands
 from coverset._scores.intervals import Absolute, Forecast, IntervalScore, tail_scores, with_side
 from coverset._scores.positions import Centrality
+from coverset._scores.support import learn_support
 from coverset._tasks.calibration import RuleCalibration
 from coverset._tasks.cross.intervals import CrossIntervalCalibration
 from coverset._tasks.distributions import DistributionCalibration

@@ -21,12 +21,14 @@ from coverset._rules.rule import Extras, read_extras
 from coverset._scores.bands import NestedBands, as_nested, read_levels
 from coverset._scores.intervals import Forecast
 from coverset._scores.positions import Positions
-from coverset._tables.rows import shared_index
+from coverset._scores.support import learn_atoms
+from coverset._tables.rows import require_oldest_first, shared_index
 from coverset._tasks.calibration import SplitCalibration
 from coverset._tasks.contract import Request
 from coverset._tasks.intervals import read_any_forecast, read_clip, without_optional_point
 
 _FEWEST_TO_HALVE = 399  # calibration rows: half of them still reach the quantile at 0.995
+_PILE, _FEWEST_TO_SEE, _ENOUGH_TO_SEE = 0.05, 40, 1_000  # a share of the rows; rows
 _MOST_TO_CUT = 50_000  # rows: more would only take longer
 
 define(
@@ -50,7 +52,7 @@ def calibrate_distribution(
     quantiles: Matrix | None = None,
     levels: ArrayLike | None = None,
     clip: Clip | None = None,
-    whole: bool = False,
+    whole: bool | None = None,
     groups: RowKeys | None = None,
     entities: RowKeys | None = None,
     weights: Numbers | None = None,
@@ -64,8 +66,9 @@ def calibrate_distribution(
         The truths and the model's predictions.
     scale : array-like, optional
         How hard each row is, above 0. The spread then follows it.
-    whole : bool
-        The truths are whole numbers, such as counts. The quantiles then are too.
+    whole : bool, optional
+        The truths are whole numbers, such as counts. The quantiles then are too. By default, truths
+        that pile up show this, and their floor and cap. With False, nothing is read from them.
     quantiles, levels, clip, groups, entities, weights, decay
         As for `calibrate_intervals`.
 
@@ -76,19 +79,31 @@ def calibrate_distribution(
     array([108.])
     """
     inputs = {"scale": scale, "quantiles": quantiles}
-    shared_index(y=y, pred=pred, **inputs, groups=groups, weights=weights, entities=entities)
+    keys = {"groups": groups, "entities": entities}
+    index = shared_index(y=y, pred=pred, **inputs, **keys, weights=weights)
+    require_oldest_first(index, decay)
     known, truth = read_levels(levels, quantiles), as_floats("y", y)
     if whole:
         require(truth == truth.round(), "y", truth, "That is no whole number. Drop `whole`.")
+    forecast = read_any_forecast(known, pred=pred, **inputs).in_memory()
+    extras = read_extras(groups, weights, entities=entities)
+    stated = NestedBands(whole=bool(whole))
+    is_unsaid = whole is None or (whole and clip is None)
+    support = learn_atoms(truth) if is_unsaid and _is_smeared(truth, forecast.pred) else stated
+    if support != stated:
+        extras = extras._replace(caveats=(*extras.caveats, "seen-support"))
     return DistributionCalibration._learn(
-        truth,
-        read_any_forecast(known, pred=pred, **inputs),
-        Positions(NestedBands(whole=bool(whole))),
-        read_extras(groups, weights, entities=entities),
-        clip=clip,
-        decay=decay,
-        levels=known,
+        truth, forecast, Positions(support), extras, clip=clip, decay=decay, levels=known
     )
+
+
+def _is_smeared(y: Floats, pred: Floats) -> bool:
+    """Whether the truths pile up on a value, which moving residuals between rows would smear."""
+    step = len(y) // _ENOUGH_TO_SEE + 1
+    if len(y) < _FEWEST_TO_SEE or not (pred[::step] % 1).any():
+        return False
+    counts = np.unique(y[::step], return_counts=True)[1]
+    return bool(len(counts) > 1 and counts.max() >= _PILE * counts.sum())
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -121,6 +121,12 @@ def fit(
     if stray := for_sets if task == "regression" else for_intervals:
         raise cs.InputError(stray[0], f"does not apply to {task} ({reason}).")
     X, y = read_features(rows, targets, drop, text), _truths(rows, targets, task, text)
+    if whose == "auto" and not options and (key := _dropped_key(rows, X, targets, dropped, y)):
+        options["groups"] = rows.keys([key])
+        note(
+            f"The dropped column {key!r} names repeated entities, so every row to come counts as "
+            "a new one's. If not, give --entity none."
+        )
     if shift_to is not None:
         options["X_target"] = model_frame(
             read_table(shift_to, expects=X.columns, decimal=decimal),
@@ -157,8 +163,6 @@ def fit(
     model._fitted.schema = replace(describe_inputs(rows, X), levels=model._fitted.schema.levels)
     model._fitted.targets = [name.strip() for name in targets]
     model.save(output)
-    if dropped and whose == "auto" and "groups" not in options and model.structure_.entity is None:
-        _warn_of_dropped_key(rows, targets, dropped, y)
     first = next(iter(checks.values()))
     facts = {
         "saved": str(output),
@@ -209,23 +213,22 @@ def _named(rows: "Table", choice: str) -> list[str] | str | None:
     return rows.expand([choice])
 
 
-def _warn_of_dropped_key(
-    rows: "Table", targets: list[str], dropped: list[str], y: "ArrayLike"
-) -> None:
+def _dropped_key(
+    rows: "Table", X: "pl.DataFrame", targets: list[str], dropped: list[str], y: "ArrayLike"
+) -> str | None:
+    """The dropped column that names the entities, unless one of the features `X` does."""
     import numpy as np
 
-    from coverset._core.errors import warn
     from coverset._tables.structure.found import find_structure
     from coverset._tables.structure.survey import Survey
 
-    every = rows.frame.select(name for name in rows.named_columns if name not in targets)
-    if (
-        key := find_structure(Survey.of(every), np.asarray(y), "auto", "auto").structure.entity
-    ) in dropped:
-        warn(
-            f"The dropped column {key!r} names repeated entities, so new ones will be covered less "
-            "than is printed here. Keep the column, or name it with --entity."
-        )
+    def key_of(table: "pl.DataFrame") -> object:
+        return find_structure(Survey.of(table), np.asarray(y), "auto", "auto").structure.entity
+
+    if not dropped:
+        return None
+    key = key_of(rows.frame.select(name for name in rows.named_columns if name not in targets))
+    return str(key) if key in dropped and key_of(X) is None else None
 
 
 def _among(X: "pl.DataFrame", rows: "Table", option: str, patterns: Names) -> Names:

@@ -12,12 +12,12 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints, count_below, row_sums
+from coverset._core.arrays import Bools, Floats, Ints, count_below, distinct, row_sums
 from coverset._storage.saveable import Saveable
 from coverset._tasks.probabilities.curves import hull_corners, require_curve, tally
 
 # An eighth apart in log-odds around even chances, and ever wider to the ends of the floats.
-_EDGES = np.unique([0, *1 / (1 + np.exp(-2 * np.sinh(np.arange(-104, 60) / 16))), 1])
+_EDGES = distinct(np.r_[0, 1 / (1 + np.exp(-2 * np.sinh(np.arange(-104, 60) / 16))), 1])
 
 
 @dataclass(eq=False)
