@@ -14,7 +14,7 @@ from coverset._models.inducing import FEWEST_ROWS, inducing_rows
 from coverset._models.kernel import Covariance, inverse, lifted, squared_distances, whitening
 from coverset._models.scaling import FeatureScaler
 from coverset._models.table import Matrix
-from coverset._models.threads import stop_if_abandoned
+from coverset._models.threads import aside, stop_if_abandoned
 from coverset._storage.saveable import Saveable
 
 VARIANCES = 3
@@ -79,15 +79,22 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         if basis is not features:
             _, bases = _cells(covariance.flattened(self._points), centres, cell_rows * draws)
         self.cells = [cell.astype(np.int32) for cell in bases]
-        for k, cell in enumerate(cells):
-            stop_if_abandoned()
-            similar, own = self._similarity(points[:, cell], k), np.flatnonzero(owners[cell] == k)
-            noise = covariance.noise / weights[cell]
-            errors = self._solve(similar, target[cell], noise, k)
-            left_out[cell[own]] = target[cell[own]] - errors[own]
-            if neighbours:
-                around[cell[own]] = self.neighbourhoods(similar[own], k)
-            self._fill(left_out, around, np.setdiff1d(np.flatnonzero(owners == k), cell), points, k)
+        self.duals = [np.empty(0)] * len(cells)
+
+        def solve(some: range) -> None:
+            for k in some:
+                stop_if_abandoned()
+                similar = self._similarity(points[:, cell := cells[k]], k)
+                errors = self._solve(similar, target[cell], covariance.noise / weights[cell], k)
+                own, owned = np.flatnonzero(owners[cell] == k), np.flatnonzero(owners == k)
+                left_out[cell[own]] = target[cell[own]] - errors[own]
+                if neighbours:
+                    around[cell[own]] = self.neighbourhoods(similar[own], k)
+                self._fill(left_out, around, np.setdiff1d(owned, cell), points, k)
+
+        with aside(lambda: solve(range(1, len(cells), 2))) as odd:
+            solve(range(0, len(cells), 2))
+            odd()
         return self, left_out, around
 
     def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
@@ -97,13 +104,13 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         """
         precision = inverse(similar + np.diag(noise))
         dual = precision @ target
-        self._keep(dual)
+        self._keep(k, dual)
         np.fill_diagonal(similar, -1)
         # Rasmussen and Williams (2006), equation 5.12.
         return np.asarray(dual / precision.diagonal()[:, None])
 
-    def _keep(self, dual: Floats) -> None:
-        self.duals.append(dual if dual.shape[1] == 1 else dual.astype(np.float32))
+    def _keep(self, k: int, dual: Floats) -> None:
+        self.duals[k] = dual if dual.shape[1] == 1 else dual.astype(np.float32)
 
     def predict(self, features: Matrix, neighbours: bool) -> tuple[Floats, Floats]:
         """A column for each output, and the neighbourhoods: no columns without `neighbours`."""
@@ -203,7 +210,7 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
         missed = np.maximum(self.covariance.signal - explained.diagonal(), 0)
         precision = inverse(explained + np.diag(noise + _MISSED_SHARE * missed))
         dual = precision @ target
-        self._keep(whitener.T @ (whitened @ dual))
+        self._keep(k, whitener.T @ (whitened @ dual))
         return np.asarray(dual / precision.diagonal()[:, None])
 
     def neighbourhoods(self, similar: Floats, k: int) -> Floats:
