@@ -183,22 +183,25 @@ def test_a_calm_quarter_does_not_narrow_the_answers_of_the_next(batches):
     assert kept[0] == pytest.approx(1) if batches == 1 else kept[0] < 0.6
 
 
-def test_one_more_truth_does_not_let_a_calm_batch_narrow_the_answers():
-    X = np.random.default_rng(0).normal(size=(700, 1))
-    y = X[:, 0] + np.random.default_rng(1).normal(size=700) * np.where(np.arange(700) < 300, 1, 0.1)
-    model = cs.ConformalRegressor(Ridge(), nonconformity="absolute").fit(X[:300], y[:300])
-    fitted = cs.mean_width(model.predict_interval(X[601:]))
-    model.update(X[300:600], y[300:600]).update(X[600:601], y[600:601])
-    assert cs.mean_width(model.predict_interval(X[601:])) > 0.98 * fitted
+@pytest.mark.parametrize("time", [True, False])
+def test_one_more_truth_does_not_let_a_calm_batch_narrow_the_answers(time):
+    X, y = series(370, slope=0)
+    y = np.where(X.index >= 300, X.x + (y - X.x) / 10, y)
+    X = X if time else X[["x"]]
+    model = plain(OnX()).fit(X[:300], y[:300])
+    fitted = cs.mean_width(model.predict_interval(X[361:]))
+    model.update(X[300:360], y[300:360]).update(X[360:361], y[360:361])
+    assert cs.mean_width(model.predict_interval(X[361:])) > 0.95 * fitted
 
 
-def test_a_stricter_level_holds_the_answers_of_an_adapted_one():
+@pytest.mark.parametrize("stricter", [{"alpha": 0.05}, {"delta": 0.3}])
+def test_a_stricter_level_holds_the_answers_of_an_adapted_one(stricter):
     X = np.random.default_rng(0).normal(size=(700, 1))
     y = X[:, 0] + np.random.default_rng(1).normal(size=700) * np.where(np.arange(700) < 300, 1, 3)
     model = cs.ConformalRegressor(Ridge(), nonconformity="absolute").fit(X[:300], y[:300])
     lax = model.update(X[300:600], y[300:600]).predict_interval(X[600:])
     with pytest.warns(cs.CoverageWarning, match="as wide as a laxer"):
-        strict = model.predict_interval(X[600:], alpha=0.05)
+        strict = model.predict_interval(X[600:], **stricter)
     assert (strict.lower <= lax.lower).all()
     assert (strict.upper >= lax.upper).all()
 
@@ -218,8 +221,9 @@ def test_truths_free_later_rows_from_a_stale_model():
     X, y = series(450)
     model = plain(OnX()).fit(X[:300], y[:300])
     assert cs.mean_width(model.predict_interval(X[400:])) > 6  # they reach back to the old level
-    found = model.update(X[300:390], y[300:390]).update(X[390:400], y[390:400])
-    found = found.predict_interval(X[400:410])
+    for start in range(300, 400, 10):
+        model.update(X[start : start + 10], y[start : start + 10])
+    found = model.predict_interval(X[400:410])
     assert cs.mean_width(found) < 3  # the noise alone needs 1.6
     assert cs.coverage(found, y[400:410]) >= 0.8
 

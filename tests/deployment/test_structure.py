@@ -146,6 +146,11 @@ def test_copies_are_told_from_rows_that_repeat_by_chance():
     assert found(X0[twice, None], (X0 + NOISE)[twice]).structure.copies == 300
     assert found(X0[twice, None], NOISE[twice] > 0).structure.copies == 300
     assert found(X0[twice, None], NOISE).structure.copies == 0
+    dormant = np.where(np.arange(len(X0)) % 4 > 0, X0, 0)
+    assert found(dormant[:, None], 2 * dormant).structure.copies == 0
+    assert found(dormant[twice, None], 2 * dormant[twice]).structure.copies == 225
+    tenure = np.random.default_rng(0).geometric(0.04, (400, 1))
+    assert found(tenure, np.log(tenure[:, 0])).structure.copies == 0
     grid = RNG.integers(12, size=(N, 2))
     assert found(grid, grid @ [1.0, 0.37]).structure.copies == 0
 

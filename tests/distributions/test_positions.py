@@ -97,7 +97,7 @@ def test_chances_of_counts_are_right_with_no_rows_to_spare(extra, tmp_path):
 @pytest.mark.parametrize("kind", ["counts", "amounts"])
 def test_arrays_show_their_own_mass_at_zero(kind):
     X, y = table(kind, 4000, 0)
-    pred = y.mean() * np.exp(X[:, 0] / 2)
+    pred = np.ceil(y.mean() * np.exp(X[:, 0] / 2))
     found, plain = (
         cs.calibrate_distribution(y[:2000], pred[:2000], whole=whole).predict(pred[2000:])
         for whole in (None, False)
@@ -105,7 +105,21 @@ def test_arrays_show_their_own_mass_at_zero(kind):
     assert found.exceedance(0).mean() == pytest.approx(np.mean(y[:2000] > 0), abs=0.02)
     assert found.quantile(0.1).min() == 0
     assert "seen-support" in found.guarantee.clauses
-    assert plain.exceedance(0).mean() > 0.4
+    assert plain.quantile(0.1).min() < 0
+
+
+def test_a_stated_end_outranks_the_one_that_the_truths_show():
+    pred = np.random.default_rng(0).uniform(1, 4.4, 50)
+    found = cs.calibrate_distribution(pred.round(), pred, clip=(1, 5)).predict([4.9])
+    assert found.quantile(0.9) == 5
+
+
+def test_rows_that_alternate_do_not_part_the_halves():
+    rng = np.random.default_rng(0)
+    pred = rng.uniform(2, 4, 2000)
+    y = rng.poisson(pred * np.tile([1.6, 0.4], 1000))
+    found = cs.calibrate_distribution(y[:1000], pred[:1000]).predict(pred[1000:])
+    assert np.mean(y[1000:] > found.quantile(0.9)) < 0.12
 
 
 @pytest.mark.guarantee("seen-support")

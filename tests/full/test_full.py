@@ -406,8 +406,15 @@ def test_new_entities_get_no_exact_promise():
 
 def test_copies_count_once():
     X, y = np.hsplit(np.random.default_rng(0).normal(size=(60, 21)), [20])
-    once, twice = (
-        cs.FullConformalRegressor().fit(np.tile(X[:50], (k, 1)), np.tile(y[:50, 0], k))
-        for k in (1, 2)
-    )
+    once = cs.FullConformalRegressor().fit(X[:50], y[:50, 0])
+    with pytest.warns(cs.CoverageWarning, match="50 rows are copies"):
+        twice = cs.FullConformalRegressor().fit(np.tile(X[:50], (2, 1)), np.tile(y[:50, 0], 2))
     np.testing.assert_allclose(*(one.predict_interval(X[50:]).upper for one in (once, twice)))
+
+
+def test_row_numbers_that_the_target_runs_along_are_no_feature():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600))
+    order = np.append(np.argsort((x + noise)[:200]), np.arange(200, 600))
+    X, y = pd.DataFrame({"x": x[order], "id": range(600)}), (x + noise)[order]
+    found = cs.FullConformalRegressor().fit(X[:200], y[:200]).predict_interval(X[200:])
+    assert cs.coverage(found, y[200:]) == pytest.approx(0.9, abs=0.07)

@@ -4,7 +4,7 @@ import math
 import sys
 from contextlib import AbstractContextManager
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
@@ -185,8 +185,12 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
         problem, rows, settings = self._read(X, y, {})
         found = find_structure(survey := Survey.of(rows.X), rows.y, "auto", "auto")
-        fresh = rows
-        if found.copies is not None:  # a new row has no copy to lean on
+        fresh, settings = rows, replace(settings, blanked=found.telling)
+        if found.copies is not None:
+            warn(
+                f"{found.structure.copies:,} rows are copies, and are left out, as a new row has "
+                "none to lean on. If new rows repeat these too, use `cv` with entity=None."
+            )
             fresh = rows.take(np.sort(np.unique(found.copies, return_index=True)[1]))
         scheme = self._scheme().fit(problem, fresh, settings)
         return self._keep(scheme, marking(survey, found, scheme, rows.X), rows.X, y, settings)

@@ -126,5 +126,5 @@ def checks(audit: Audit) -> dict[str, str]:
         )
     names = [shown(name) for name in dict.fromkeys(audit.searched)]
     more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
-    facts["Searched"] = ", ".join(names[:6]) + more if names else "nothing: no features were given"
+    facts["Searched"] = ", ".join(names[:6]) + more if names else "nothing"
     return facts

@@ -185,7 +185,8 @@ class Adapter(Saveable, tag="Adapter"):
     ) -> Found:
         """The answers at each level, which hold those of every laxer level that is adapted."""
         results = list(each(found := self._by_own_streams(like, deployment, X, ask)))
-        alphas = [result.guarantee.alpha or 0.1 for result in results]
+        # With `delta`, a level is a little stricter than without.
+        alphas = [(one.guarantee.alpha or 0.1) * (1 - 1e-9 * bool(ask.delta)) for one in results]
         if laxer := [one for one in self.streams if self._steering(one) and one > min(alphas)]:
             with muted():
                 held = self._by_own_streams(
@@ -241,13 +242,13 @@ class Adapter(Saveable, tag="Adapter"):
         """The share of the way from the fitted answer to a smaller one that a row holds back.
 
         It is how long the stream stands still, over how long it has learnt: for as many truths as
-        the latest batch had, or until the row's date. With no dates, a typical truth's batch says.
+        the latest batch had, or the batch of a typical truth, or until the row's date.
         """
+        still = max(self.latest_truths, self.squared_sizes / self.truths)
+        caution = np.full(row_count(X), still / stream.observed)
         if self.latest_truths and deployment.latest:
-            ahead = deployment.routes(X).distances / deployment.latest - 1
-        else:
-            ahead = np.full(row_count(X), self.squared_sizes / self.truths / stream.observed)
-        return np.asarray(np.fmax(ahead, self.latest_truths / stream.observed).clip(max=1))
+            caution = np.fmax(caution, deployment.routes(X).distances / deployment.latest - 1)
+        return caution.clip(max=1)
 
     def _held_back(self, moved: Intervals, fitted: Intervals, caution: Floats) -> Intervals:
         def outer(end: Floats, own: Floats) -> Floats:

@@ -162,7 +162,9 @@ def _surveyed(rows: Rows, settings: Settings) -> tuple[Finding, Deployment, Rows
                 "cannot be held out in the order of the rows. Name a `time`, without `decay`.",
             )
         structure._key, structure.copies = None, 0
-        structure._remarks.append("Every new row is taken to be of a new entity, as `groups` says.")
+        structure._remarks.append(
+            "Every new row is taken to be of a new entity, as no column names it."
+        )
         if found.entities is None or not _lies_within(found.entities, rows.entities):
             found = found._replace(labels=[])  # new rows may share that key, so it can be learnt
     if clock is not None and settings.decay is not None:

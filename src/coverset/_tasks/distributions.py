@@ -9,6 +9,7 @@ import numpy as np
 from coverset._core.arrays import Floats
 from coverset._core.checks import as_floats, require, require_rows
 from coverset._core.errors import InputError
+from coverset._core.holdout import Holdout
 from coverset._core.inputs import Kind, Matrix, Numbers, RowKeys
 from coverset._core.types import ArrayLike, Clip
 from coverset._guarantees.clauses import Clause, define
@@ -23,12 +24,14 @@ from coverset._scores.intervals import Forecast
 from coverset._scores.positions import Positions
 from coverset._scores.support import learn_atoms
 from coverset._tables.rows import require_oldest_first, shared_index
+from coverset._tables.structure.survey import sampled
 from coverset._tasks.calibration import SplitCalibration
 from coverset._tasks.contract import Request
 from coverset._tasks.intervals import read_any_forecast, read_clip, without_optional_point
 
 _FEWEST_TO_HALVE = 399  # calibration rows: half of them still reach the quantile at 0.995
-_PILE, _FEWEST_TO_SEE, _ENOUGH_TO_SEE = 0.05, 40, 1_000  # a share of the rows; rows
+_PILE, _FEWEST_PILED = 0.03, 5  # of the truths that share a value: their share, and their count
+_FEWEST_TO_SEE, _ENOUGH_TO_SEE = 20, 1_000  # rows
 _MOST_TO_CUT = 50_000  # rows: more would only take longer
 
 define(
@@ -87,9 +90,14 @@ def calibrate_distribution(
         require(truth == truth.round(), "y", truth, "That is no whole number. Drop `whole`.")
     forecast = read_any_forecast(known, pred=pred, **inputs).in_memory()
     extras = read_extras(groups, weights, entities=entities)
-    stated = NestedBands(whole=bool(whole))
-    is_unsaid = whole is None or (whole and clip is None)
-    support = learn_atoms(truth) if is_unsaid and _is_smeared(truth, forecast.pred) else stated
+    support = stated = NestedBands(whole=bool(whole))
+    if whole is not False and _is_smeared(truth, forecast.pred):
+        seen, (low, high) = learn_atoms(truth), read_clip(clip, truth) or stated.ends
+        support = replace(  # an end that is stated stands
+            seen,
+            floor=seen.floor if low == stated.floor else stated.floor,
+            cap=seen.cap if high == stated.cap else stated.cap,
+        )
     if support != stated:
         extras = extras._replace(caveats=(*extras.caveats, "seen-support"))
     return DistributionCalibration._learn(
@@ -99,11 +107,14 @@ def calibrate_distribution(
 
 def _is_smeared(y: Floats, pred: Floats) -> bool:
     """Whether the truths pile up on a value, which moving residuals between rows would smear."""
-    step = len(y) // _ENOUGH_TO_SEE + 1
-    if len(y) < _FEWEST_TO_SEE or not (pred[::step] % 1).any():
+    if len(y) < _FEWEST_TO_SEE or len(y) != len(pred):
         return False
-    counts = np.unique(y[::step], return_counts=True)[1]
-    return bool(len(counts) > 1 and counts.max() >= _PILE * counts.sum())
+    rows = sampled(len(y), _ENOUGH_TO_SEE)
+    if y[rows].min() < 0 and not (y[rows] % 1 + pred[rows] % 1).any():
+        return False  # whole residuals keep values whole, and these are no counts
+    counts = np.unique(y[rows], return_counts=True)[1]
+    is_piled = len(counts) > 1 and counts.max() >= max(_PILE * len(rows), _FEWEST_PILED)
+    return bool(is_piled and np.ptp(pred[rows]))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -149,7 +160,7 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
         is_piled = positions.support.whole or positions.has_ends
         if is_plain and is_piled and positions.cuts is None and len(y) >= _FEWEST_TO_HALVE:
             # One law of residuals fits counts badly, as their spread grows with their mean.
-            first, rest = np.arange(0, len(y), 2), np.arange(1, len(y), 2)
+            first, rest = Holdout(len(y)).split(len(y) // 2)
             learnt = Positions.learn(
                 positions.support, y[first], forecast.take(first), positions.clip
             )

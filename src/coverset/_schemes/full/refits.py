@@ -33,6 +33,7 @@ from coverset._tables.columns import stack_rows
 from coverset._tables.identity import RowHasher
 from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import row_count, take_rows
+from coverset._tables.structure.repeats import blanked
 
 
 @dataclass(eq=False, repr=False)
@@ -99,6 +100,7 @@ class Full(Scheme):
     seed: int = 0
     decay: float | None = None
     tolerances: Tolerances = field(default_factory=Tolerances)
+    blanked: list[int] = field(default_factory=list)  # the columns that the model does not read
 
     options = ("full",)
     _holds_rows = True
@@ -112,7 +114,7 @@ class Full(Scheme):
     def _train(cls, problem: Problem, rows: Rows, settings: Settings, **fields: Any) -> Self:
         require_rows("y", len(rows.y))
         require_solvable(settings.estimator, len(rows.y))
-        settings = settings.for_refits(problem.plain_score)
+        rows, settings = settings.as_seen(rows), settings.for_refits(problem.plain_score)
         settings = replace(settings, estimator=seeded(settings.estimator, settings.seed))
         return cls(
             problem=problem,
@@ -121,6 +123,7 @@ class Full(Scheme):
             y=rows.y.copy(),
             seed=settings.seed,
             decay=settings.decay,
+            blanked=settings.blanked,
             **fields,
         )
 
@@ -134,14 +137,15 @@ class Full(Scheme):
         return self.problem.estimator(self.model)
 
     def predict(self, X: ArrayLike) -> Floats:
-        return self.problem.predict(self.model, X)
+        return self.problem.predict(self.model, blanked(X, self.blanked))
 
     def guarantee(self, alpha: float, delta: float | None) -> Guarantee:
         require_compatible("full", *given(delta=delta))
         return self.problem.qualified(self.test.guarantee(read_level(alpha), self.is_exact))
 
     def require_unseen(self, X: ArrayLike, y: ArrayLike, remedy: str) -> None:
-        TrainingRows.of(self.table.X, self.y, np.arange(len(self.y))).refuse_leak(X, y, remedy)
+        known = TrainingRows.of(self.table.X, self.y, np.arange(len(self.y)))
+        known.refuse_leak(blanked(X, self.blanked), y, remedy)
 
     def conformity_score(self) -> Score:
         return self.score

@@ -29,6 +29,7 @@ from coverset._scores.names import untuned
 from coverset._scores.probabilities import Probabilities
 from coverset._scores.sets import SetScore
 from coverset._tables.rows import row_count, take_rows
+from coverset._tables.structure.repeats import blanked
 from coverset._tasks.intervals import read_clip
 
 _USE_FOLDS = "A conformal estimator with cv=10 takes ten fits in all."
@@ -79,7 +80,7 @@ class FullRegression(Full, tag="FullRegression"):
         found = dict(zip(levels, unbounded(len(levels), len(pred)), strict=True))
         if finite and len(pred):
             needed = [test.critical_weight(level.per_tail(tails)) for level in finite]
-            bounds = self._bounds(X, needed, ask.workers)
+            bounds = self._bounds(blanked(X, self.blanked), needed, ask.workers)
             self._warn_if_unbounded(bounds)
             found |= dict(zip(finite, bounds, strict=True))
 
@@ -169,7 +170,7 @@ class FullClassification(Full, tag="FullClassification"):
         judged = [test.can_reject(level, 1, "every label is kept") for level in self._levels(ask)]
         below = np.zeros(proba.shape)
         if any(judged) and len(below):
-            below[:] = self._weights_below(X, ask.workers)
+            below[:] = self._weights_below(blanked(X, self.blanked), ask.workers)
 
         def sets(level: Level) -> Sets:
             mask = below < test.critical_weight(level)

@@ -5,7 +5,7 @@ from typing import cast
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, distinct
+from coverset._core.arrays import Floats, Ints, distinct, is_tensor, namespace
 from coverset._core.frames import as_frame, is_pandas
 from coverset._tables.columns import declared_categories
 from coverset._tables.identity import RowHasher
@@ -16,6 +16,7 @@ from coverset._tables.structure.survey import Column, Survey, vocabulary
 _NUMBERINGS = IDS | vocabulary("index idx row rowid rownames rownum unnamed")
 _LEAST_DENSITY = 0.6  # of row numbers within their range, as a split leaves gaps
 _FEWEST_COPIES, _FEWEST_ORIGINALS = 0.05, 30  # a share that can cost a point of coverage; rows
+_FEWEST_COPIED, _PILE = 8, 4  # rows; times as often as the others that repeat
 
 
 def find_row_numbers(survey: Survey, skipped: list[int]) -> list[Column]:
@@ -48,7 +49,8 @@ def find_copies(survey: Survey, target: Floats, skipped: list[int]) -> Ints | No
     """A code for each row, which its copies share; or None if there are few.
 
     Rows of a few coarse columns repeat by chance, and new rows will repeat them too. Repeats are
-    copies where rows that differ hardly ever agree on the finer half of the features.
+    copies where rows that differ hardly ever agree on the finer half of the features. New rows also
+    repeat a row that piles up, as dormant accounts do, so those are no copies.
     """
     columns = [one for one in survey.columns if one.place not in skipped]
     columns.sort(key=lambda one: len(one.distinct), reverse=True)
@@ -62,8 +64,17 @@ def find_copies(survey: Survey, target: Floats, skipped: list[int]) -> Ints | No
     hashes = hasher(target, finer.view(np.int32).reshape(-1, 2), *cells[(len(cells) + 1) // 2 :])
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
     by_chance = len(firsts) - len(distinct(finer[firsts]))
-    repeated = np.count_nonzero(np.bincount(codes) > 1)
-    return codes if _FEWEST_ORIGINALS <= len(firsts) <= most and by_chance <= repeated / 4 else None
+    counts = np.bincount(codes)
+    repeats = counts[counts > 1]
+    if len(repeats) < max(_FEWEST_COPIED, 4 * by_chance) or len(firsts) < _FEWEST_ORIGINALS:
+        return None
+    is_piled = counts > _PILE * np.median(repeats)
+    # A lone finer column may fix the target. Chance then shows only by its uneven counts.
+    if len(cells) <= 2 and counts[~is_piled].var() > 2 * counts[~is_piled].mean():
+        return None
+    apart = np.where(is_piled[codes], ~np.arange(len(codes)), codes)
+    codes = np.unique(apart, return_inverse=True)[1]
+    return codes if codes.max() < most else None
 
 
 def blanked(X: Rows, places: list[int]) -> Rows:
@@ -86,6 +97,10 @@ def blanked(X: Rows, places: list[int]) -> Rows:
             )
             frame = frame.with_columns(zero.cast(kind).alias(name))
         return cast(Rows, frame.to_native())
+    if is_tensor(X):
+        tensor = namespace(X).asarray(X, copy=True)
+        tensor[:, places] = 0
+        return cast(Rows, tensor)
     array = np.array(X, dtype=object if isinstance(X, list) else None)
     for place in places:
         array[:, place] = "0" if len(array) and isinstance(array[0, place], str) else 0

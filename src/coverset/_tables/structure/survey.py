@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, is_tensor, to_numpy
 from coverset._core.draws import fixed_generator
 from coverset._core.frames import is_sparse
 from coverset._core.types import Label
@@ -83,6 +83,8 @@ class Survey:
 
     @classmethod
     def of(cls, X: object) -> Self:
+        if is_tensor(X) and "cpu" in str(getattr(X, "device", "")):
+            X = to_numpy(X)
         if not _is_table(X):
             return cls(X, np.arange(0), [])
         table = Columns(X)
