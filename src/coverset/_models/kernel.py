@@ -79,6 +79,9 @@ class Covariance(Saveable, tag="Covariance"):
     @classmethod
     def learn(cls, views: Floats, target: Floats, steps: int, rng: np.random.Generator) -> Self:
         """Climb the likelihood of small blocks of nearby rows, so a step's cost is fixed."""
+        # Once glibc has freed so large a block, it stops handing every step's arrays back to the
+        # system, which would take a third of the time. See M_MMAP_THRESHOLD in mallopt(3).
+        np.empty(2**21)
         _, rows, width = views.shape
         self = cls(
             np.full((2, 2, width), -1 - np.log(width) / 2),
@@ -157,12 +160,17 @@ class Covariance(Saveable, tag="Covariance"):
         (rows, outputs), width = target.shape, views.shape[2]
         embedded = self.embed(views)
         (distance, decay, smooth), points = self._kernels(embedded, embedded), embedded[..., :-2]
-        precision = inverse(smooth + decay[1] + self.noise * np.eye(rows))
+        total = smooth + decay[1]
+        total.flat[:: rows + 1] += self.noise
+        precision = inverse(total)
         dual = precision @ target
         # Class marks have no scale to free: a block of one class would seem infinitely likely.
         scale = (_TAIL + np.vdot(dual, target)) / (_TAIL + rows) if outputs == 1 else 1
         slope = precision - dual @ (dual.T / (outputs * scale))  # twice the gradient in `total`
-        by_distance = np.stack([(1 + distance[0]) * decay[0] / 3, decay[1] / distance[1]])
+        by_variances = [np.vdot(slope, smooth), np.vdot(slope, decay[1])]
+        by_distance = decay
+        by_distance[0] *= (1 + distance[0]) * (1 / 3)
+        by_distance[1] /= distance[1]
         by_distance *= slope
         by_point = by_distance @ points - by_distance.sum(axis=2, keepdims=True) * points
         by_weighted = by_point + by_point @ self.mixing.swapaxes(1, 2)
@@ -173,5 +181,5 @@ class Covariance(Saveable, tag="Covariance"):
             + share * _LENGTH_PRIOR * spread,
             self._weighted(views).swapaxes(1, 2) @ by_point
             + share * _MIXING_PRIOR * width * self.mixing,
-            np.array([np.vdot(slope, smooth), np.vdot(slope, decay[1]), by_noise]) / 2,
+            np.array([*by_variances, by_noise]) / 2,
         ]

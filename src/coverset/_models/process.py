@@ -14,7 +14,7 @@ from coverset._models.inducing import FEWEST_ROWS, inducing_rows
 from coverset._models.kernel import Covariance, inverse, lifted, squared_distances, whitening
 from coverset._models.scaling import FeatureScaler
 from coverset._models.table import Matrix
-from coverset._models.threads import aside, stop_if_abandoned
+from coverset._models.threads import in_halves, stop_if_abandoned
 from coverset._storage.saveable import Saveable
 
 VARIANCES = 3
@@ -58,11 +58,12 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         rng: np.random.Generator,
         neighbours: int,
         draws: int = 1,
+        is_alone: bool = False,
     ) -> tuple[Self, Floats, Floats]:
         """The model, and each row's leave-one-out prediction and neighbourhood.
 
         The covariance is learnt from the `learning` rows alone. A sparse process makes up `draws`
-        inducing rows for each real one.
+        inducing rows for each real one. If it `is_alone` in training, it may take a second thread.
         """
         scaler = FeatureScaler.learn(features)
         views = scaler.views(features)
@@ -81,20 +82,21 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         self.cells = [cell.astype(np.int32) for cell in bases]
         self.duals = [np.empty(0)] * len(cells)
 
-        def solve(some: range) -> None:
-            for k in some:
-                stop_if_abandoned()
-                similar = self._similarity(points[:, cell := cells[k]], k)
-                errors = self._solve(similar, target[cell], covariance.noise / weights[cell], k)
-                own, owned = np.flatnonzero(owners[cell] == k), np.flatnonzero(owners == k)
-                left_out[cell[own]] = target[cell[own]] - errors[own]
-                if neighbours:
-                    around[cell[own]] = self.neighbourhoods(similar[own], k)
-                self._fill(left_out, around, np.setdiff1d(owned, cell), points, k)
+        def solve(k: int) -> None:
+            stop_if_abandoned()
+            similar = self._similarity(points[:, cell := cells[k]], k)
+            errors = self._solve(similar, target[cell], covariance.noise / weights[cell], k)
+            own = np.flatnonzero(owners[cell] == k)
+            left_out[cell[own]] = target[cell[own]] - errors[own]
+            if neighbours:
+                around[cell[own]] = self.neighbourhoods(similar[own], k)
+            self._fill(left_out, around, np.setdiff1d(np.flatnonzero(owners == k), cell), points, k)
 
-        with aside(lambda: solve(range(1, len(cells), 2))) as odd:
-            solve(range(0, len(cells), 2))
-            odd()
+        if is_alone:
+            in_halves(solve, len(cells))
+        else:
+            for k in range(len(cells)):
+                solve(k)
         return self, left_out, around
 
     def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
@@ -244,11 +246,13 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
         )
 
         def fit(
-            rows: Ints, learning: Ints | slice, steps: int, neighbours: int
+            rows: Ints, learning: Ints | slice, steps: int, neighbours: int, fold: int | None = None
         ) -> tuple[LocalProcess, Floats, Floats]:
             table = features[rows], target[rows], weights[rows]
             kind = LocalProcess if effort.keep_rows else SparseProcess
-            return kind.fit(*table, learning, steps, cell_rows, rng, neighbours, draws)
+            is_alone = fold is None and not (effort.network_steps or effort.boosting_rounds)
+            own = rng if fold is None else np.random.default_rng([holdout.seed, fold])
+            return kind.fit(*table, learning, steps, cell_rows, own, neighbours, draws, is_alone)
 
         rows, steps, every = holdout.sample(), effort.kernel_steps, slice(None)
         if not holdout.is_by_row:  # leave-one-out would see a row's own entity, or later rows
@@ -265,10 +269,9 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
             member, means, around = fit(rows, every, steps, neighbours)
             return cls([member]), means, around
         folds, means = holdout.take(rows).folds(effort.folds), np.empty_like(target[rows])
-        fits = [
-            fit(rows, train, steps * 3 // 5, 0 if k else neighbours)
-            for k, (train, _) in enumerate(folds)
-        ]
+        fits = in_halves(
+            lambda k: fit(rows, folds[k][0], steps * 3 // 5, 0 if k else neighbours, k), len(folds)
+        )
         for (_, held), (_, left_out, _) in zip(folds, fits, strict=True):
             means[held] = left_out[held]
         return cls([member for member, _, _ in fits]), means, fits[0][2]

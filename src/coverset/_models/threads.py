@@ -68,6 +68,13 @@ def aside(work: Callable[[], Done]) -> Iterator[Callable[[], Done]]:
             abandoned.set()
 
 
+def in_halves(work: Callable[[int], Done], count: int) -> list[Done]:
+    """`work` for each number below `count`. The later half is done `aside`."""
+    half = (count + 1) // 2
+    with aside(lambda: [work(k) for k in range(half, count)]) as later:
+        return [work(k) for k in range(half)] + later()
+
+
 def stop_if_abandoned() -> None:
     """End work that runs `aside` once nobody waits for it, so that Ctrl-C takes effect soon."""
     if (abandoned := _abandoned.get()) and abandoned.is_set():
