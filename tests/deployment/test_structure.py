@@ -106,6 +106,17 @@ def test_a_key_is_found_without_a_name_as_text_or_as_a_number(library, attribute
         assert len(set(zip(finding.entities, X.a[order], strict=True))) == 60
 
 
+def test_numbers_that_make_a_panel_are_a_key_unless_the_target_is_smooth_along_them():
+    X = pd.DataFrame({"time": np.arange(N) % 12, "bird": np.arange(N) // 12})
+    bird, rng = X.bird.to_numpy(), np.random.default_rng(0)
+
+    def is_key(own):
+        return found(X, own[bird] + rng.normal(size=N)).structure.entity == "bird"
+
+    assert sum(is_key(0.6 * rng.normal(size=50)) for _ in range(20)) >= 14
+    assert sum(is_key(3 * np.sin(np.arange(50) / 6)) for _ in range(20)) <= 2
+
+
 def test_a_small_panel_needs_no_evidence_from_its_targets():
     X = pd.DataFrame(
         {"label": np.repeat(list("abcdefghijk"), 9), "year": [*range(2001, 2010)] * 11}

@@ -34,6 +34,7 @@ FEWEST_ROWS_KNOWN = 3  # the file says nothing of a value that only a row or two
 _FEWEST, _FEWEST_UNNAMED = 10, 20  # entities; of numbers with no telling name, or by an attribute
 _MOST_PAIRS, _MOST_COMPARED = 2_000, 100
 _LEAST_LIKENESS, _LEAST_Z, _LEAST_Z_NAMED = 0.05, 4.5, 2.5
+_LEAST_JAG = 3  # times what noise alone gives
 
 
 @dataclass(eq=False, repr=False)
@@ -86,7 +87,7 @@ def find_key(
     Beyond a name such as "patient_id", the evidence is that rows which share a value are alike:
     they agree on another column, or their targets are close. An age has that too, but so have
     rows whose ages are next to each other, so those are what numbers are compared with. Text or a
-    telling name needs no more evidence where the table is a panel of it.
+    telling name needs no more evidence where the table is a panel of it, and numbers need less.
     """
     columns = [one for one in survey.columns if one.place not in skipped]
     times = None if times is None else times[survey.rows]
@@ -104,7 +105,9 @@ def find_key(
                 _is_attribute(one, column, pairs) for one in others[:_MOST_COMPARED]
             )
             is_alike = is_label(column) and any(_are_alike(one, pairs, z) for one in errors.T)
-        if not (has_attribute or is_alike or (is_panel and (hint or column.kind == "text"))):
+        if is_panel and is_label(column):
+            is_alike |= column.kind == "text" or _is_jagged(column, errors)
+        if not (has_attribute or is_alike or (is_panel and hint)):
             continue
         whole = survey.whole(column.place)
         sizes = np.bincount(whole.codes)[: len(whole.distinct)]
@@ -180,6 +183,18 @@ def _are_alike(values: Floats, pairs: tuple[Ints, Ints, Ints], z: float = _LEAST
     gains = abs(own - rival) - abs(own - same)
     least = max(_LEAST_LIKENESS * abs(own - rival).mean(), z * gains.std() / len(own) ** 0.5)
     return bool(gains.mean() > least)
+
+
+def _is_jagged(key: Column, errors: Floats) -> bool:
+    """Whether the mean error jumps from each number to the next, as it would not along a dose.
+
+    Second differences of the means are set against the noise of those means.
+    """
+    sizes = np.bincount(key.codes)
+    means = np.column_stack([np.bincount(key.codes, one) / sizes for one in errors.T])
+    noise = (errors - means[key.codes]).var(axis=0) * np.mean(1 / sizes)
+    bends = np.median(np.diff(means, 2, axis=0) ** 2, axis=0)
+    return bool((bends > _LEAST_JAG * 6 * 0.455 * noise).any())  # the median of a chi-square
 
 
 def _errors(target: Floats, columns: list[Column]) -> Floats:
