@@ -75,7 +75,9 @@ def clamp(array: Array, low: float, high: float) -> Array:
     return namespace(array).clip(array, low, high)
 
 
-def count_below(ordered: Floats, values: Floats, side: Literal["left", "right"] = "left") -> Ints:
+def count_below(
+    ordered: NDArray[Cell], values: NDArray[Cell], side: Literal["left", "right"] = "left"
+) -> Ints:
     """`np.searchsorted(ordered, values, side)` for values free of NaN, and faster for many.
 
     A block of values bisects in lockstep, which leaves no branch to mispredict.

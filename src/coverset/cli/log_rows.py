@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from coverset._core.arrays import Bools, Ints, first_true
+from coverset._core.arrays import Bools, Ints, count_below, distinct, first_true
 from coverset._core.draws import id_keys, mix
 from coverset._core.types import Label, LabelArray
 from coverset._diagnostics.monitors.monitor import Monitor
@@ -64,22 +64,27 @@ def ids_from_cells(log: Table, watcher: Monitor, rows: Ints) -> Hashes:
 
         ids = np.asarray(id_keys(spelled_ids([log.column(name) for name in names], len(log))))
     keys = id_hashes(ids)
-    is_counted = np.isin(keys, evidence.counted)
+    is_counted = _among(keys, evidence.counted)
     around = np.pad(is_counted, 1, constant_values=is_counted.any())
     is_edited = ~is_counted & around[:-2] & around[2:]
-    is_edited[is_edited] = np.isin(between[is_edited], evidence.marks)
+    is_edited[is_edited] = _among(between[is_edited], evidence.marks)
     opening = _opening_mark(truths[first := rows[:_OPENING]])
-    if np.isin(opening, evidence.marks).any():
+    if _among(opening, evidence.marks).any():
         is_edited[first] = ~is_counted[first]
-    is_unlike = is_edited | (is_counted & ~np.isin(own, evidence.marks))
+    is_unlike = is_edited | (is_counted & ~_among(own, evidence.marks))
     is_unlike &= len(evidence.marks) > 0  # an older state has none
     _require_few(log, is_unlike, int((is_counted | is_edited).sum()))
     marked = np.append(rows, np.flatnonzero(is_unlike))
-    evidence.marks = np.union1d(
-        evidence.marks, np.concatenate([own[marked], between[marked], opening])
-    )
-    evidence.counted = np.union1d(evidence.counted, keys[is_edited])
+    evidence.marks = distinct(np.hstack([evidence.marks, own[marked], between[marked], opening]))
+    evidence.counted = distinct(np.append(evidence.counted, keys[is_edited]))
     return ids
+
+
+def _among(hashes: Hashes, known: Hashes) -> Bools:
+    """`np.isin`, for `known` hashes that ascend. On millions it is many times faster."""
+    if not len(known):
+        return np.zeros(len(hashes), bool)
+    return np.asarray(known.take(count_below(known, hashes), mode="clip") == hashes)
 
 
 def _opening_mark(truths: Hashes) -> Hashes:
