@@ -9,6 +9,7 @@ import pytest
 from deployment.tables import fast, plain, visits
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.dummy import DummyRegressor
 
 import coverset as cs
@@ -104,6 +105,14 @@ def test_a_key_is_found_without_a_name_as_text_or_as_a_number(library, attribute
         finding = found(library(X.assign(a=key).iloc[order]), y[order])
         assert finding.structure.entity == (0 if library is np.array else "a")
         assert len(set(zip(finding.entities, X.a[order], strict=True))) == 60
+
+
+def test_a_sparse_matrix_shows_its_copies_but_not_its_chance_repeats():
+    words = sparse.random_array((N // 2, 500), density=0.03, random_state=0, format="csr")
+    twice = np.arange(N) // 2
+    assert found(words[twice], NOISE[twice]).structure.copies == N // 2
+    marks = sparse.csr_array(np.random.default_rng(0).integers(2, size=(N, 8)))
+    assert found(marks, NOISE > 0).structure.copies == 0
 
 
 def test_numbers_that_make_a_panel_are_a_key_unless_the_target_is_smooth_along_them():

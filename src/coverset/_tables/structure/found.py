@@ -8,12 +8,13 @@ import numpy as np
 
 from coverset._core.arrays import Floats, Ints
 from coverset._core.errors import InputError, listed
+from coverset._core.frames import is_sparse
 from coverset._core.types import Label, LabelArray
 from coverset._storage.saveable import Saveable
 from coverset._tables.spelling import by_name
 from coverset._tables.structure.clock import Clock, find_clock, named_clock
 from coverset._tables.structure.entities import EntityKey, find_key, is_label
-from coverset._tables.structure.repeats import find_copies, find_row_numbers, follows
+from coverset._tables.structure.repeats import find_copies, find_row_numbers, follows, sketched
 from coverset._tables.structure.survey import Column, Survey
 
 Choice: TypeAlias = Label | Sequence[Label]
@@ -102,6 +103,8 @@ def find_structure(survey: Survey, y: LabelArray, time: Choice, entity: Choice) 
             own = survey if copies is None else survey.among(np.unique(copies, True)[1])
             found = find_key(own, target, times, taken + [one.place for one in numberings])
             columns = [found] if found else []
+    elif entity is not None and is_sparse(survey.X) and len(y) >= _FEWEST_ROWS:
+        copies = find_copies(Survey.of(sketched(survey.X)), _as_numbers(y), [])
     if columns:
         key, entities = EntityKey.learn(survey.X, columns)
         if key.count == 1:

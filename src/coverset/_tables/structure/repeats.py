@@ -1,17 +1,21 @@
 """Find what a table's making left in it: copies of rows, and running row numbers."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from coverset._core.arrays import Floats, Ints, distinct, is_tensor, namespace
+from coverset._core.draws import fixed_generator
 from coverset._core.frames import as_frame, is_pandas
 from coverset._tables.columns import declared_categories
 from coverset._tables.identity import RowHasher
 from coverset._tables.rows import Rows, row_count
 from coverset._tables.structure.entities import IDS
 from coverset._tables.structure.survey import Column, Survey, vocabulary
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _NUMBERINGS = IDS | vocabulary("index idx row rowid rownames rownum unnamed")
 _LEAST_DENSITY = 0.6  # of row numbers within their range, as a split leaves gaps
@@ -75,6 +79,13 @@ def find_copies(survey: Survey, target: Floats, skipped: list[int]) -> Ints | No
     apart = np.where(is_piled[codes], ~np.arange(len(codes)), codes)
     codes = np.unique(apart, return_inverse=True)[1]
     return codes if codes.max() < most else None
+
+
+def sketched(X: "sparse.sparray") -> Floats:
+    """Two random sums of a sparse row, each of half its cells. They agree only where those do."""
+    rng = fixed_generator()
+    halves = rng.permutation(X.shape[1])[:, None] % 2 == [0, 1]
+    return np.asarray(X @ (halves * rng.uniform(1, 2, halves.shape)))
 
 
 def blanked(X: Rows, places: list[int]) -> Rows:
