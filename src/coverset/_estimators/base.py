@@ -4,7 +4,7 @@ import math
 import sys
 from contextlib import AbstractContextManager
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
@@ -34,7 +34,6 @@ from coverset._models.training import unused_columns
 from coverset._rules.rule import read_entities
 from coverset._schemes.adapting import Adapter
 from coverset._schemes.deployment import Deployment
-from coverset._schemes.marking import marking
 from coverset._schemes.problems import Problem
 from coverset._schemes.scheme import HeldOutScheme, Scheme
 from coverset._schemes.settings import ALONE, Found, Question, Rows, Settings, Workers, each
@@ -43,8 +42,6 @@ from coverset._storage.saveable import Saveable, State
 from coverset._tables.inputs import Inputs
 from coverset._tables.records import read_records
 from coverset._tables.rows import column_names, column_places, row_count, shared_index, take_column
-from coverset._tables.structure.found import find_structure
-from coverset._tables.structure.survey import Survey
 from coverset._tasks.contract import ColumnNames, Facts, Predictor
 
 if TYPE_CHECKING:
@@ -182,18 +179,8 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         return pd.DataFrame(records)  # type: ignore[no-any-return]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
-        problem, rows, settings = self._read(X, y, {})
-        found = find_structure(survey := Survey.of(rows.X), rows.y, "auto", "auto")
-        fresh, settings = rows, replace(settings, blanked=found.telling)
-        if found.copies is not None:
-            warn(
-                f"{found.structure.copies:,} rows are copies, and are left out, as a new row has "
-                "none to lean on. If new rows repeat these too, use `cv` with entity=None."
-            )
-            fresh = rows.take(np.sort(np.unique(found.copies, return_index=True)[1]))
-        scheme = self._scheme().fit(problem, fresh, settings)
-        return self._keep(scheme, marking(survey, found, scheme, rows.X), rows.X, y, settings)
+        """Train a copy of the model, and calibrate it."""
+        raise NotImplementedError
 
     def _keep(
         self, scheme: Scheme, deployment: Deployment, X: ArrayLike, y: ArrayLike, settings: Settings

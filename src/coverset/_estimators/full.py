@@ -1,19 +1,47 @@
 """Full conformal prediction as scikit-learn estimators: every row trains and calibrates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from coverset._core.errors import warn
+from coverset._core.types import ArrayLike
 from coverset._estimators.answers import IntervalEstimator, SetEstimator
+from coverset._estimators.base import Estimator
 from coverset._results.intervals import Intervals
 from coverset._schemes.full.scheme import FullClassification, FullRegression
+from coverset._schemes.marking import marking
 from coverset._schemes.scheme import Scheme
 from coverset._scores.intervals import IntervalScore
 from coverset._scores.sets import SetScore
+from coverset._tables.structure.found import find_structure
+from coverset._tables.structure.survey import Survey
+
+
+class FullEstimator(Estimator):
+    """It calibrates like rows alone, and marks the others."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
+        problem, rows, settings = self._read(X, y, {})
+        found = find_structure(survey := Survey.of(rows.X), rows.y, "auto", "auto")
+        fresh, settings = rows, replace(settings, blanked=found.telling)
+        if found.copies is not None:
+            warn(
+                f"{found.structure.copies:,} rows are copies, and are left out, as a new row has "
+                "none to lean on. If new rows repeat these too, use `cv` with entity=None."
+            )
+            fresh = rows.take(np.sort(np.unique(found.copies, return_index=True)[1]))
+        scheme = self._scheme().fit(problem, fresh, settings)
+        return self._keep(scheme, marking(survey, found, scheme, rows.X), rows.X, y, settings)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FullConformalRegressor(IntervalEstimator[Intervals], tag="FullConformalRegressor"):
+class FullConformalRegressor(
+    FullEstimator, IntervalEstimator[Intervals], tag="FullConformalRegressor"
+):
     """Intervals that use every row both to train and to calibrate, and promise 1 - alpha.
 
     A value is kept if, with the model refitted as though it were the truth, its residual is not
@@ -59,7 +87,7 @@ class FullConformalRegressor(IntervalEstimator[Intervals], tag="FullConformalReg
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FullConformalClassifier(SetEstimator, tag="FullConformalClassifier"):
+class FullConformalClassifier(FullEstimator, SetEstimator, tag="FullConformalClassifier"):
     """Label sets that use every row both to train and to calibrate, and promise 1 - alpha.
 
     A label is kept if, with the model refitted as though it were the truth, its score is not among

@@ -132,7 +132,7 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         and the mean covariance with the nearest `averaged`.
         """
         assert self.target is not None
-        signal, noise, count = self.covariance.signal, self.covariance.noise, self._named
+        signal, noise, count = self.covariance.signal, self.covariance.noise, self._nearest_count
         # On a grid many neighbours tie. Rounding keeps a batch's noise from choosing among them.
         distance = similar * (-(10.0**self.digits) / signal)
         np.rint(distance, out=distance)
@@ -154,7 +154,7 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         return np.asarray(np.log(left + self.covariance.noise * self.variance_floor))
 
     @property
-    def _named(self) -> int:
+    def _nearest_count(self) -> int:
         """How many targets a neighbourhood holds."""
         return 0 if self.target is None else min(self.neighbours, len(self.features) - 1)
 
@@ -179,7 +179,7 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         return similar
 
     def _blank(self, rows: int, outputs: int, neighbours: bool) -> tuple[Floats, Floats]:
-        width = (VARIANCES + self._named) * (neighbours and self.neighbours > 0)
+        width = (VARIANCES + self._nearest_count) * (neighbours and self.neighbours > 0)
         return np.empty((rows, outputs)), np.empty((rows, width))
 
     def _fill(self, means: Floats, around: Floats, rows: Ints, points: Floats, k: int) -> None:

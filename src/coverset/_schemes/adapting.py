@@ -187,16 +187,19 @@ class Adapter(Saveable, tag="Adapter"):
         results = list(each(found := self._by_own_streams(like, deployment, X, ask)))
         # With `delta`, a level is a little stricter than without.
         alphas = [(one.guarantee.alpha or 0.1) * (1 - 1e-9 * bool(ask.delta)) for one in results]
-        if laxer := [one for one in self.streams if self._steering(one) and one > min(alphas)]:
+        laxer = [one for one in self.streams if self._steering(one) and one > min(alphas)]
+        at_level = dict(zip(alphas, results, strict=True))
+        if unasked := [one for one in laxer if one not in at_level]:
             with muted():
-                held = self._by_own_streams(
-                    like, deployment, X, ask._replace(alpha=laxer, delta=None)
+                more = self._by_own_streams(
+                    like, deployment, X, ask._replace(alpha=unasked, delta=None)
                 )
-            for lax, other in zip(laxer, each(held), strict=True):
-                results = [
-                    result._widened(np.arange(len(result)), other) if alpha < lax else result
-                    for alpha, result in zip(alphas, results, strict=True)
-                ]
+            at_level |= dict(zip(unasked, each(more), strict=True))
+        for lax in laxer:
+            results = [
+                result._widened(np.arange(len(result)), at_level[lax]) if alpha < lax else result
+                for alpha, result in zip(alphas, results, strict=True)
+            ]
         return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
 
     def _by_own_streams(

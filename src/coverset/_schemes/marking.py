@@ -25,5 +25,5 @@ def marking(survey: Survey, found: Finding, like: Scheme, X: ArrayLike) -> Deplo
         replace(found.structure, copies=0, row_numbers=[]),
         {case: None for case, column in ((NEW_ENTITY, key), (LATER, clock)) if column},
         Profile.learn(survey, skipped, every, found.times, timed),
-        is_drawn_alike=False,  # a batch may be of one arm
+        is_drawn_alike=False,  # for an effect, a batch may be of one arm
     )

@@ -13,7 +13,8 @@ from coverset._scores.bands import NestedBands, offset_at, position_of
 from coverset._scores.intervals import Forecast, IntervalScore
 from coverset._storage.saveable import Saveable
 
-_PILE = 0.03  # a value with this share of the rows is an atom
+ATOM_SHARE = 0.03
+"""A value that this share of the rows have is an atom."""
 _FEWEST_ROWS, _FEWEST_TO_CUT = 100, 20  # to learn a law, and cuts alone
 _CUTS, _LAW, _DRAWS, _DRAWS_A_ROW, _ROUNDS = 25, 400, 20_000, 100, 4
 _STANDARD_ERRORS = 2.5
@@ -85,7 +86,7 @@ class Positions(Saveable, tag="Positions"):
         chance counts half of the `own_share` that a new row holds itself.
         """
         support, (values, codes, counts) = self.support, np.unique(y, False, True, True)
-        is_atom = counts >= max(_PILE * len(y), _FEWEST_KNOWN)
+        is_atom = counts >= max(ATOM_SHARE * len(y), _FEWEST_KNOWN)
         is_atom &= support.whole | np.isin(values, self.ends)
         if len(y) < _FEWEST_TO_CUT or len(values) == 1 or not is_atom.any():
             return self

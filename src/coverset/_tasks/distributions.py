@@ -21,7 +21,7 @@ from coverset._rules.choose import choose_rule
 from coverset._rules.rule import Extras, read_extras
 from coverset._scores.bands import NestedBands, as_nested, read_levels
 from coverset._scores.intervals import Forecast
-from coverset._scores.positions import Positions
+from coverset._scores.positions import ATOM_SHARE, Positions
 from coverset._scores.support import learn_atoms
 from coverset._tables.rows import require_oldest_first, shared_index
 from coverset._tables.structure.survey import sampled
@@ -30,7 +30,7 @@ from coverset._tasks.contract import Request
 from coverset._tasks.intervals import read_any_forecast, read_clip, without_optional_point
 
 _FEWEST_TO_HALVE = 399  # calibration rows: half of them still reach the quantile at 0.995
-_PILE, _FEWEST_PILED = 0.03, 5  # of the truths that share a value: their share, and their count
+_FEWEST_PILED = 5  # truths that share a value
 _FEWEST_TO_SEE, _ENOUGH_TO_SEE = 20, 1_000  # rows
 _MOST_TO_CUT = 50_000  # rows: more would only take longer
 
@@ -113,7 +113,7 @@ def _is_smeared(y: Floats, pred: Floats) -> bool:
     if y[rows].min() < 0 and not (y[rows] % 1 + pred[rows] % 1).any():
         return False  # whole residuals keep values whole, and these are no counts
     counts = np.unique(y[rows], return_counts=True)[1]
-    is_piled = len(counts) > 1 and counts.max() >= max(_PILE * len(rows), _FEWEST_PILED)
+    is_piled = len(counts) > 1 and counts.max() >= max(ATOM_SHARE * len(rows), _FEWEST_PILED)
     return bool(is_piled and np.ptp(pred[rows]))
 
 

@@ -134,8 +134,9 @@ def audit(
     ]
     ignored = source.expand(ignore)
     searched = source.expand(features) or [name for name in others if name not in ignored]
+    is_auto = key is None and entity.lower() == "auto"
     with muted():  # they are read only in case one names the entities
-        beside = {n.strip(): source.values(n) for n in others if n not in searched}
+        beside = {n.strip(): source.values(n) for n in others if is_auto and n not in searched}
     coded = _categories(source, saved)
     is_model = saved._schema is not None if saved else bool(source.find("prediction"))
     with source.naming(
@@ -153,7 +154,7 @@ def audit(
             n_calibration=rows,
             random_state=seed,
             inputs=inputs,
-            entities=source.labels(key) if key else "auto" if entity.lower() == "auto" else None,
+            entities=source.labels(key) if key else "auto" if is_auto else None,
             unsearched=beside,
             origin="effect" if saved and saved._judged_with else "fit" if is_model else "calibrate",
         )

@@ -194,7 +194,8 @@ def _is_jagged(key: Column, errors: Floats) -> bool:
     means = np.column_stack([np.bincount(key.codes, one) / sizes for one in errors.T])
     noise = (errors - means[key.codes]).var(axis=0) * np.mean(1 / sizes)
     bends = np.median(np.diff(means, 2, axis=0) ** 2, axis=0)
-    return bool((bends > _LEAST_JAG * 6 * 0.455 * noise).any())  # the median of a chi-square
+    # A second difference has 6 times their variance, and a squared normal's median is 0.455.
+    return bool((bends > _LEAST_JAG * 6 * 0.455 * noise).any())
 
 
 def _errors(target: Floats, columns: list[Column]) -> Floats:
