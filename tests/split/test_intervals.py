@@ -205,3 +205,13 @@ def test_a_score_of_ones_own():
     calibration = cs.calibrate_intervals(ramp(9)[0], [1] * 9, score=Ratio(), groups=[0] * 9)
     result = calibration.predict([9], groups=[0])
     np.testing.assert_allclose([result.lower[0], result.upper[0]], [1, 81])
+
+
+@pytest.mark.parametrize("row", [0, 50, 99])
+def test_a_score_of_nan_is_refused_even_beside_infinite_ones(row):
+    class Broken(cs.Absolute):
+        def score(self, y, forecast):
+            return np.where(y == row, math.nan, math.inf)
+
+    with pytest.raises(ValueError, match="never NaN"):
+        cs.calibrate_intervals(np.arange(100), np.zeros(100), score=Broken())

@@ -1,5 +1,6 @@
 """What the array API lacks, so that kernels are written once for NumPy, PyTorch and CuPy."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -103,6 +104,11 @@ def all_true(flags: Array) -> bool:
     if type(flags) is np.ndarray and flags.size < 2**16:
         return 0 not in flags.tobytes()
     return bool(namespace(flags).all(flags))
+
+
+def has_nan(values: Floats) -> bool:
+    """Whether any value is NaN, with no mask. `argmax` stops at one, and sets up no reduction."""
+    return values.size > 0 and math.isnan(values.item(values.argmax()))
 
 
 def first_true(flags: Array) -> int:

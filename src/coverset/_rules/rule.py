@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, all_true, first_true, to_numpy
+from coverset._core.arrays import Floats, Ints, first_true, has_nan, to_numpy
 from coverset._core.checks import as_matrix, as_weights
 from coverset._core.errors import InputError
 from coverset._core.ranks import Level
@@ -166,5 +166,5 @@ def rows_needed(level: Level) -> str:
 
 def require_scores(scores: Floats) -> None:
     """Refuse what a plug-in score or a damaged file could hand to a rule."""
-    if scores.ndim != 1 or scores.dtype != np.float64 or not all_true(scores == scores):
+    if scores.ndim != 1 or scores.dtype != np.float64 or has_nan(scores):
         raise ValueError("A score must give one number for each row, and never NaN.")
