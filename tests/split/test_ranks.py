@@ -111,16 +111,17 @@ def test_the_delta_rank_is_exact_on_a_tie():
 
 
 @pytest.mark.parametrize("shape", ["noise", "sorted", "tied", "periodic", "infinite"])
-def test_selection_among_many_scores_equals_sorting(shape):
-    noise = np.random.default_rng(0).normal(size=100_000)
+@pytest.mark.parametrize(("n", "period"), [(100_000, 24), (300_000, 61)])
+def test_selection_among_many_scores_equals_sorting(shape, n, period):
+    noise = np.random.default_rng(0).normal(size=n)
     scores = {
         "noise": noise,
         "sorted": np.sort(noise),
         "tied": noise.round(),
-        "periodic": noise + 100 * (np.arange(100_000) % 24 == 0),  # fools a strided sample
+        "periodic": noise + 100 * (np.arange(n) % period == 0),  # fools a strided sample
         "infinite": np.where(abs(noise) > 1, noise * np.inf, noise),
     }[shape]
     ordered = np.sort(scores)
     for alpha in (0.00001, 0.001, 0.1, 0.5, 0.99999):
-        rank = math.ceil(100_001 * (1 - Fraction(str(alpha))))
+        rank = math.ceil((n + 1) * (1 - Fraction(str(alpha))))
         assert cs.conformal_quantile(scores, alpha=alpha) == ordered[rank - 1]

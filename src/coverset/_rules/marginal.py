@@ -12,6 +12,7 @@ from coverset._core.ranks import Level
 from coverset._rules.rule import NO_EXTRAS, Extras, Rule, require_scores
 
 _SAMPLE = 4096
+_MOST_STRIDE = 61  # a prime, so that it falls in step with no usual period of the rows
 
 
 def order_statistic(scores: Floats, rank: int) -> float:
@@ -21,7 +22,7 @@ def order_statistic(scores: Floats, rank: int) -> float:
         return math.inf
     if n >= 16 * _SAMPLE:
         # A sample brackets the answer, so few scores are copied (Floyd and Rivest 1975).
-        sample = np.sort(scores[:: n // _SAMPLE])
+        sample = np.sort(scores[:: min(n // _SAMPLE, _MOST_STRIDE)])
         place = len(sample) * rank / n
         margin = 2 + 4 * math.sqrt(place * (1 - rank / n))
         edges = np.concatenate([[-np.inf], sample, [np.inf]])
@@ -29,16 +30,16 @@ def order_statistic(scores: Floats, rank: int) -> float:
         is_kept = scores >= low
         below = n - np.count_nonzero(is_kept)
         is_kept &= scores <= high
-        bracket = scores[is_kept]
+        bracket = scores.compress(is_kept)
         if below < rank <= below + len(bracket):
             scores, rank = bracket, rank - int(below)
     # Integers are selected faster. Read as such, floats from 0 up keep their order and the rest lie
     # below them, so an answer from 0 up is right.
     ordered = scores.astype(np.float64)
     ordered.view(np.int64).partition(rank - 1)
-    if math.copysign(1, ordered[rank - 1]) < 0:
+    if math.copysign(1, ordered.item(rank - 1)) < 0:
         ordered.partition(rank - 1)
-    return float(ordered[rank - 1])
+    return ordered.item(rank - 1)
 
 
 @dataclass(eq=False, repr=False)
