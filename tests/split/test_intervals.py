@@ -215,3 +215,16 @@ def test_a_score_of_nan_is_refused_even_beside_infinite_ones(row):
 
     with pytest.raises(ValueError, match="never NaN"):
         cs.calibrate_intervals(np.arange(100), np.zeros(100), score=Broken())
+
+
+def test_an_upper_bound_below_the_known_range_is_empty():
+    calibration = cs.calibrate_intervals([1.0] * 20, [0] * 20, side="upper", clip=(0, None))
+    assert calibration.predict([0, -2]).empty.tolist() == [False, True]
+
+
+def test_crossed_bounds_from_a_subclass_of_absolute_are_empty():
+    class Crossed(cs.Absolute):
+        def bounds(self, threshold, forecast):
+            return super().bounds(threshold, forecast)[::-1]
+
+    assert cs.calibrate_intervals(*ramp(20), score=Crossed()).predict([0]).empty.all()

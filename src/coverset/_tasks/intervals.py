@@ -27,6 +27,7 @@ from coverset._rules.choose import choose_rule
 from coverset._rules.rule import NO_EXTRAS, Extras, Rule, Threshold, read_extras
 from coverset._scores.bands import NestedBands, read_levels, read_quantiles
 from coverset._scores.intervals import (
+    Absolute,
     Forecast,
     IntervalScore,
     choose_score,
@@ -100,12 +101,21 @@ def calibrate_intervals(
     >>> calibration.predict([100], alpha=0.2).upper.round(9)
     array([108.])
     """
-    band = {"pred": pred, "scale": scale, "lower": lower, "upper": upper, "quantiles": quantiles}
     index = shared_index(
-        y=y, **band, groups=groups, weights=weights, features=features, entities=entities
+        y=y,
+        pred=pred,
+        scale=scale,
+        lower=lower,
+        upper=upper,
+        quantiles=quantiles,
+        groups=groups,
+        weights=weights,
+        features=features,
+        entities=entities,
     )
     require_oldest_first(index, decay)
-    forecast = read_any_forecast(known := read_levels(levels, quantiles), **band)
+    known = read_levels(levels, quantiles)
+    forecast = read_any_forecast(known, pred, scale, lower, upper, quantiles)
     if known and score is not None:
         raise InputError("score", "does not go with `quantiles`, whose bands are the score.")
     return IntervalCalibration._learn(
@@ -122,14 +132,19 @@ def calibrate_intervals(
 
 
 def read_any_forecast(
-    levels: list[float] | None, *, pred: object, quantiles: object, **spread: object
+    levels: list[float] | None,
+    pred: object,
+    scale: object = None,
+    lower: object = None,
+    upper: object = None,
+    quantiles: object = None,
 ) -> Forecast:
     """Check a user's predictions, which may be quantiles at these levels."""
     if quantiles is None:
-        return read_forecast(pred, **spread)
+        return read_forecast(pred, scale, lower, upper)
     if levels is None:
         raise InputError("quantiles", "are made by the estimator here. Ask it instead.")
-    if others := given(**spread):
+    if others := given(scale=scale, lower=lower, upper=upper):
         raise InputError(others[0], "does not go with `quantiles`. Give one or the other.")
     return read_quantiles(quantiles, levels, pred)
 
@@ -164,6 +179,10 @@ def bounds_at(
             xp = namespace(low)
             low, high = xp.maximum(lower, low), xp.minimum(upper, high)
         lower, upper = low, high
+    # A finite point lies within any margin of 0 or more, so there is no empty interval to find.
+    has_margin = len(thresholds) == 1 and isinstance(thresholds[0], float) and thresholds[0] >= 0
+    if has_margin and clip is None and type(score) is Absolute:
+        return lower, upper
     return tidy_bounds(lower, upper, clip)
 
 
@@ -268,13 +287,20 @@ class IntervalCalibration(SplitCalibration, tag="IntervalCalibration"):
         -------
         Intervals
         """
-        spread = {"scale": scale, "lower": lower, "upper": upper, "quantiles": quantiles}
-        inputs = spread | {"groups": groups, "weights": weights, "features": features}
+        inputs = {
+            "scale": scale,
+            "lower": lower,
+            "upper": upper,
+            "quantiles": quantiles,
+            "groups": groups,
+            "weights": weights,
+            "features": features,
+        }
         if self.levels is None and isinstance(getattr(self.score, "inner", self.score), _BANDED):
             raise ValueError("These intervals need bands. Call the estimator that made them.")
         self._require_same_inputs(**inputs)
         index = shared_index(pred=pred, **inputs)
-        forecast = read_any_forecast(self.levels, pred=pred, **spread)
+        forecast = read_any_forecast(self.levels, pred, scale, lower, upper, quantiles)
         return self._apply(forecast, self._extras(groups, weights, features), alpha, delta, index)
 
     def _apply(
