@@ -12,6 +12,10 @@ from support import assert_mean_is
 
 import coverset as cs
 from coverset._core.censored import imputed
+from coverset._rules.rule import NO_EXTRAS
+from coverset._scores.bands import NestedBands
+from coverset._scores.intervals import Forecast
+from coverset._scores.positions import Positions
 
 LEVELS = [0.1, 0.3, 0.5, 0.7, 0.9]
 
@@ -24,6 +28,7 @@ def table(kind, rows, seed):
         "counts": np.where(is_zero, 0, 1 + rng.poisson(np.exp(X[:, 1] / 2))),
         "stars": np.round(4 + X[:, 0] + noise).clip(1, 5),
         "amounts": np.where(is_zero, 0, np.exp(4 + X[:, 1] / 2 + noise)),
+        "profits": np.where(rng.logistic(size=rows) > X[:, 0], 0, 30 + 60 * X[:, 1] + 80 * noise),
         "smooth": X[:, 0] + noise * np.exp(X[:, 1] / 2),
     }[kind]
 
@@ -106,6 +111,49 @@ def test_arrays_show_their_own_mass_at_zero(kind):
     assert found.quantile(0.1).min() == 0
     assert "seen-support" in found.guarantee.clauses
     assert plain.quantile(0.1).min() < 0
+
+
+@pytest.mark.parametrize("digits", [9, 0])
+@pytest.mark.parametrize("door", [300, 3000, "built-in", "absolute"])
+def test_a_mass_at_zero_between_losses_and_gains_is_not_smeared(door, digits, tmp_path):
+    X, y = table("profits", 8000, 0)
+    y, pred, new = y.round(digits), (15 + 30 * X[:, 1]).round(digits), slice(3000, None)
+    if isinstance(door, int):
+        cs.calibrate_distribution(y[:door], pred[:door]).save(tmp_path / "d.cset")
+        found = cs.load(tmp_path / "d.cset").predict(pred[new])
+    elif door == "absolute":
+        model = cs.ConformalRegressor(Ridge().fit(X[:99], y[:99]), nonconformity=door)
+        found = model.calibrate(X[99:3000], y[99:3000]).predict_distribution(X[new])
+    else:
+        model = cs.ConformalRegressor(effort="fast").fit(X[:3000], y[:3000])
+        found = model.predict_distribution(X[new])
+    for value in (-30, -1e-6, 0, 30):
+        assert found.cdf(value).mean() == pytest.approx(np.mean(y[new] <= value), abs=0.05)
+    assert np.mean(found.quantile(0.5) == 0) > 0.3
+    assert np.mean(y[new] < found.quantile(0.1)) < 0.13
+    assert np.mean(y[new] > found.quantile(0.9)) < 0.13
+
+
+def test_a_pile_is_not_read_where_nothing_is_to_be():
+    X, y = table("profits", 500, 0)
+    found = cs.calibrate_distribution(y, X[:, 1], whole=False, clip=(-999, None)).predict([0])
+    assert found.quantile(0.5) == pytest.approx(np.sort(y - X[:, 1])[250])
+
+
+@pytest.mark.guarantee("distribution")
+def test_no_row_of_a_bag_with_a_pile_in_the_middle_passes_its_quantiles_too_often():
+    """Each row is the new one in turn, under cuts that other rows chose."""
+    X, y = table("profits", 220, 1)
+    forecast, bag = Forecast(30 * X[:, 1]), np.arange(200, 220)
+    positions = Positions.learn(NestedBands(), y[:200], forecast.take(np.arange(200)))
+    assert positions.jumps.tolist() == [0]
+    passed, options = np.zeros(2), {"clip": None, "decay": None, "piles": True}
+    for k in bag:
+        rest = y[bag[bag != k]], forecast.take(bag[bag != k])
+        calibration = cs.DistributionCalibration._learn(*rest, positions, NO_EXTRAS, **options)
+        found = calibration.predict(forecast.pred[[k]])
+        passed += [y[k] < found.quantile(0.1)[0], y[k] > found.quantile(0.9)[0]]
+    assert passed.max() == 2
 
 
 def test_a_stated_end_outranks_the_one_that_the_truths_show():

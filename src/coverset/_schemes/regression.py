@@ -33,7 +33,7 @@ from coverset._scores.positions import Centrality
 from coverset._scores.support import learn_support
 from coverset._tasks.calibration import RuleCalibration
 from coverset._tasks.cross.intervals import CrossIntervalCalibration
-from coverset._tasks.distributions import DistributionCalibration
+from coverset._tasks.distributions import DistributionCalibration, is_smeared
 from coverset._tasks.intervals import IntervalCalibration, read_clip
 
 
@@ -119,8 +119,9 @@ class Regression(Problem, tag="Regression"):
         if given.features is None:
             if not isinstance(model.score, NestedBands) and positions.support != NestedBands():
                 extras = extras._replace(caveats=(*extras.caveats, "seen-support"))
+            piles = is_smeared(y, forecast.pred)
             found["distribution"] = DistributionCalibration._learn(
-                y, forecast, positions, extras, clip=clip, decay=decay
+                y, forecast, positions, extras, clip=clip, decay=decay, piles=piles
             )
         return found
 

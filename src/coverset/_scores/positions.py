@@ -13,8 +13,9 @@ from coverset._scores.bands import NestedBands, offset_at, position_of
 from coverset._scores.intervals import Forecast, IntervalScore
 from coverset._storage.saveable import Saveable
 
-ATOM_SHARE = 0.03
-"""A value that this share of the rows have is an atom."""
+ATOM_SHARE, FEWEST_PILED = 0.03, 5
+"""A value that this share of the rows have is an atom. Any but an end or a whole number
+also needs so many rows."""
 _FEWEST_ROWS, _FEWEST_TO_CUT = 100, 20  # to learn a law, and cuts alone
 _CUTS, _LAW, _DRAWS, _DRAWS_A_ROW, _ROUNDS = 25, 400, 20_000, 100, 4
 _STANDARD_ERRORS = 2.5
@@ -26,8 +27,8 @@ class Positions(Saveable, tag="Positions"):
     """A rising map from each row's values to positions, and back.
 
     A position is the signed place among the forecast's nested bands, or else y - pred, over any
-    scale. A whole number takes up the positions within a half of it, and an end of the range takes
-    up all those beyond it.
+    scale. A whole number takes up the positions within a half of it, an end of the range takes
+    up all those beyond it, and any other atom those between its two `cuts`.
 
     Attributes
     ----------
@@ -40,7 +41,7 @@ class Positions(Saveable, tag="Positions"):
         twice as far out again, so that quantiles keep their promise if the belief is wrong.
     cuts : ndarray or None
         Some values, and under each the value that stands for it in the bands, as cut points do in
-        ordinal regression. It is linear between them.
+        ordinal regression. It is linear between them, and jumps at a value that is there twice.
     law, law_rows
         Evenly spaced quantiles of the training rows' positions, and how many rows those were.
     lone_tail : int
@@ -63,10 +64,14 @@ class Positions(Saveable, tag="Positions"):
         y: Floats,
         forecast: Forecast,
         clip: tuple[float, float] | None = None,
+        *,
+        anywhere: bool = True,
     ) -> Self:
         """Where values pile up, learn `cuts` and a `law` from rows that will not calibrate."""
         self = cls(support, clip)
-        if len(y) < _FEWEST_ROWS or (self := self.with_cuts(y, forecast)).cuts is None:
+        if len(y) >= _FEWEST_ROWS:
+            self = self.with_cuts(y, forecast, anywhere=anywhere)
+        if self.cuts is None:
             return self
         law = np.quantile(self.placed(y, forecast)[1], (np.arange(_LAW) + 0.5) / _LAW)
         on_floor, on_cap = (int(np.mean(y == end) > 0.5) for end in self.ends)
@@ -79,15 +84,17 @@ class Positions(Saveable, tag="Positions"):
         weights: Floats | None = None,
         groups: Ints | None = None,
         own_share: float = 0.0,
+        *,
+        anywhere: bool,
     ) -> Self:
-        """This map with `cuts`, if values pile up.
+        """This map with `cuts`, if values pile up: `anywhere`, or on an end or a whole number.
 
         Each cut moves until the rows' mean chance of lying below it is the share that does. A
         chance counts half of the `own_share` that a new row holds itself.
         """
         support, (values, codes, counts) = self.support, np.unique(y, False, True, True)
         is_atom = counts >= max(ATOM_SHARE * len(y), _FEWEST_KNOWN)
-        is_atom &= support.whole | np.isin(values, self.ends)
+        is_atom &= support.whole | np.isin(values, self.ends) | anywhere & (counts >= FEWEST_PILED)
         if len(y) < _FEWEST_TO_CUT or len(values) == 1 or not is_atom.any():
             return self
         weights = np.ones(len(y)) if weights is None else weights
@@ -96,7 +103,7 @@ class Positions(Saveable, tag="Positions"):
         floor, cap = self.ends
         between = np.select([values[:-1] == floor, values[1:] == cap], [floor, cap], between)
         between = values[:-1] + 0.5 if support.whole else between
-        levels = np.append(np.arange(1, _CUTS) / _CUTS, [0.0] * int(is_atom[0]) + [0.985, 0.995])
+        levels = np.append(np.arange(1, _CUTS) / _CUTS, [0.985, 0.995])
         chosen = np.unique(np.searchsorted(shares, levels).clip(max=len(shares) - 1))
         between = between[chosen]
         if len(chosen) > 1:  # a cut just above a rare value would give that target away
@@ -107,6 +114,12 @@ class Positions(Saveable, tag="Positions"):
             is_rare = (counts[chosen] < _FEWEST_KNOWN) & (between < cap)
             between = np.where(is_rare, blurred.clip(values[0]), between)
         shares = below[values[:-1].searchsorted(between, "right")]
+        # An atom gets a cut on each side that lies within the range.
+        starts = values[is_atom & (values != floor)] - support.whole / 2
+        ends = values[is_atom & (values != cap)] + support.whole / 2
+        sides, before = np.append(starts, ends), values.searchsorted(starts)
+        around = [sides, below[np.append(before, values.searchsorted(ends, "right"))]]
+        between, shares = np.unique(np.hstack([[between, shares], around]), axis=1)
         shares = ((shares - own_share / 2) / (1 - own_share)).clip(0, 1)
         count = min(_DRAWS, _DRAWS_A_ROW * len(y))
         evenly = np.cumsum(weights).searchsorted(np.arange(count) * weights.sum() / count, "right")
@@ -118,7 +131,8 @@ class Positions(Saveable, tag="Positions"):
             places = self.placed(y, forecast, weights, groups)[1][evenly]
             drawn = self._at(places[np.argsort(peers, kind="stable")], rows, 1)
             cuts = np.array([between, np.quantile(drawn, shares)])
-            self = replace(self, cuts=cuts[:, (np.diff(cuts, prepend=-math.inf) > 0).all(axis=0)])
+            rises = np.diff(cuts[1], prepend=-math.inf) > 0
+            self = replace(self, cuts=cuts[:, rises | np.isin(between, sides)])
         return self
 
     @property
@@ -129,6 +143,11 @@ class Positions(Saveable, tag="Positions"):
     @property
     def has_ends(self) -> bool:
         return self.ends != (-math.inf, math.inf)
+
+    @property
+    def jumps(self) -> Floats:
+        """The atoms that are neither ends nor whole numbers."""
+        return np.empty(0) if self.cuts is None else self.cuts[0, 1:][np.diff(self.cuts[0]) == 0]
 
     def of(self, y: Floats, forecast: Forecast) -> Floats:
         """The position of `y`, were there no range and no whole numbers."""
@@ -141,7 +160,10 @@ class Positions(Saveable, tag="Positions"):
 
     def edge(self, y: Floats, forecast: Forecast, way: int) -> Floats:
         """The last position with a value up to `y` (`way` 1), or the first from `y` on (-1)."""
-        place = self.of(way * (np.floor(way * y) + 0.5) if self.support.whole else y, forecast)
+        last = way * (np.floor(way * y) + 0.5) if self.support.whole else y
+        if len(jumps := self.jumps):
+            last = np.where(np.isin(y, jumps), np.nextafter(y, way * math.inf), last)
+        place = self.of(last, forecast)
         if not self.reach:
             return place
         low, high = self.ends
@@ -156,7 +178,8 @@ class Positions(Saveable, tag="Positions"):
         beyond = np.sign(place) * (np.abs(place) > (self.reach or math.inf))
         values = self._at(place - 2 * self.reach * beyond, forecast, way)
         if self.cuts is not None:
-            values = moved(_through(values, *self.cuts[::-1]), way)
+            values = _through(moved(values, way), *self.cuts[::-1])
+            values = np.where(np.isin(values, self.jumps), values, moved(values, way))
         if self.support.whole:
             values = way * np.floor(way * values + 0.5) + 0.0
         if self.reach:
@@ -187,7 +210,7 @@ class Positions(Saveable, tag="Positions"):
         move them outwards from those of the innermost positions, which are exchangeable scores.
         If the rule `is_plain`, only the sorted positions count, and the `law` has its say in them.
         """
-        if not (self.support.whole or self.has_ends):
+        if not (self.support.whole or self.has_ends or len(self.jumps)):
             return self, self.of(y, forecast)
         low, high = self.ends
         farthest = max(abs(self.edge(y, forecast, way)).max() for way in (-1, 1))

@@ -21,7 +21,7 @@ from coverset._rules.choose import choose_rule
 from coverset._rules.rule import Extras, read_extras
 from coverset._scores.bands import NestedBands, as_nested, read_levels
 from coverset._scores.intervals import Forecast
-from coverset._scores.positions import ATOM_SHARE, Positions
+from coverset._scores.positions import ATOM_SHARE, FEWEST_PILED, Positions
 from coverset._scores.support import learn_atoms
 from coverset._tables.rows import require_oldest_first, shared_index
 from coverset._tables.structure.survey import sampled
@@ -30,7 +30,6 @@ from coverset._tasks.contract import Request
 from coverset._tasks.intervals import read_any_forecast, read_clip, without_optional_point
 
 _FEWEST_TO_HALVE = 399  # calibration rows: half of them still reach the quantile at 0.995
-_FEWEST_PILED = 5  # truths that share a value
 _FEWEST_TO_SEE, _ENOUGH_TO_SEE = 20, 1_000  # rows
 _MOST_TO_CUT = 50_000  # rows: more would only take longer
 
@@ -71,7 +70,8 @@ def calibrate_distribution(
         How hard each row is, above 0. The spread then follows it.
     whole : bool, optional
         The truths are whole numbers, such as counts. The quantiles then are too. By default, truths
-        that pile up show this, and their floor and cap. With False, nothing is read from them.
+        that pile up show this, their floor and cap, and any mass in between. With False, nothing is
+        read from them.
     quantiles, levels, clip, groups, entities, weights, decay
         As for `calibrate_intervals`.
 
@@ -91,7 +91,7 @@ def calibrate_distribution(
     forecast = read_any_forecast(known, pred=pred, **inputs).in_memory()
     extras = read_extras(groups, weights, entities=entities)
     support = stated = NestedBands(whole=bool(whole))
-    if whole is not False and _is_smeared(truth, forecast.pred):
+    if piles := whole is not False and is_smeared(truth, forecast.pred):
         seen, (low, high) = learn_atoms(truth), read_clip(clip, truth) or stated.ends
         support = replace(  # an end that is stated stands
             seen,
@@ -101,20 +101,28 @@ def calibrate_distribution(
     if support != stated:
         extras = extras._replace(caveats=(*extras.caveats, "seen-support"))
     return DistributionCalibration._learn(
-        truth, forecast, Positions(support), extras, clip=clip, decay=decay, levels=known
+        truth,
+        forecast,
+        Positions(support),
+        extras,
+        clip=clip,
+        decay=decay,
+        piles=piles,
+        levels=known,
     )
 
 
-def _is_smeared(y: Floats, pred: Floats) -> bool:
+def is_smeared(y: Floats, pred: Floats) -> bool:
     """Whether the truths pile up on a value, which moving residuals between rows would smear."""
     if len(y) < _FEWEST_TO_SEE or len(y) != len(pred):
         return False
     rows = sampled(len(y), _ENOUGH_TO_SEE)
-    if y[rows].min() < 0 and not (y[rows] % 1 + pred[rows] % 1).any():
-        return False  # whole residuals keep values whole, and these are no counts
-    counts = np.unique(y[rows], return_counts=True)[1]
-    is_piled = len(counts) > 1 and counts.max() >= max(ATOM_SHARE * len(rows), _FEWEST_PILED)
-    return bool(is_piled and np.ptp(pred[rows]))
+    y, pred = y[rows], pred[rows]
+    counts = np.sort(np.unique(y, return_counts=True)[1])
+    if len(counts) == 1 or counts[-1] < max(ATOM_SHARE * len(y), FEWEST_PILED) or not np.ptp(pred):
+        return False
+    # Whole residuals keep values whole. That will do, but for counts and a pile that stands out.
+    return bool((y % 1 + pred % 1).any() or y.min() >= 0 or counts[-1] > 2 * counts[-2])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -147,9 +155,13 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
         *,
         clip: Clip | None,
         decay: float | None,
+        piles: bool,
         levels: list[float] | None = None,
     ) -> Self:
-        """`calibrate_distribution` for a forecast and extras that are already checked."""
+        """`calibrate_distribution` for a forecast and extras that are already checked.
+
+        With `piles`, any value may be an atom, and not only those that the `positions` know.
+        """
         forecast = as_nested(forecast, extras.stretch).in_memory()
         inputs = given(scale=forecast.scale, quantiles=forecast.lower)
         require_compatible(*(options := [*inputs, *extras.names, *given(decay=decay)]))
@@ -157,12 +169,12 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
         groups = None if extras.groups is None else extras.groups.codes
         is_plain = not extras.names and decay is None and extras.stretch is None
         positions = replace(positions, clip=read_clip(clip, y))
-        is_piled = positions.support.whole or positions.has_ends
+        is_piled = piles or positions.support.whole or positions.has_ends
         if is_plain and is_piled and positions.cuts is None and len(y) >= _FEWEST_TO_HALVE:
             # One law of residuals fits counts badly, as their spread grows with their mean.
             first, rest = Holdout(len(y)).split(len(y) // 2)
             learnt = Positions.learn(
-                positions.support, y[first], forecast.take(first), positions.clip
+                positions.support, y[first], forecast.take(first), positions.clip, anywhere=piles
             )
             if learnt.cuts is not None:
                 positions, y, forecast = learnt, y[rest], forecast.take(rest)
@@ -178,7 +190,9 @@ class DistributionCalibration(SplitCalibration, tag="DistributionCalibration"):
             some = np.sort(np.random.default_rng(0).permutation(some)[:_MOST_TO_CUT])
             weights = None if extras.weights is None else extras.weights[some]
             codes = None if groups is None else groups[some]
-            positions = positions.with_cuts(y[some], forecast.take(some), weights, codes, own)
+            positions = positions.with_cuts(
+                y[some], forecast.take(some), weights, codes, own, anywhere=piles
+            )
             estimate = None if positions.cuts is None else calibrated(positions)
         return cls(
             rules=rules,
