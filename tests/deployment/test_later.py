@@ -1,6 +1,6 @@
 """Rows after the last known time: backtests, trends, and truths that arrive."""
 
-import copy
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -200,10 +200,48 @@ def test_a_stricter_level_holds_the_answers_of_an_adapted_one(stricter):
     y = X[:, 0] + np.random.default_rng(1).normal(size=700) * np.where(np.arange(700) < 300, 1, 3)
     model = cs.ConformalRegressor(Ridge(), nonconformity="absolute").fit(X[:300], y[:300])
     lax = model.update(X[300:600], y[300:600]).predict_interval(X[600:])
-    with pytest.warns(cs.CoverageWarning, match="as wide as a laxer"):
+    with pytest.warns(cs.CoverageWarning, match="adapted only"):
         strict = model.predict_interval(X[600:], **stricter)
     assert (strict.lower <= lax.lower).all()
     assert (strict.upper >= lax.upper).all()
+
+
+def calmed(model, noise, shift=0.0, target=np.asarray):
+    """A model that has taken in ten batches of changed rows at alpha 0.1, and more such rows."""
+    rng, is_new = np.random.default_rng(0), np.arange(4000) >= 1000
+    X, errors = rng.normal(size=(4000, 1)), rng.normal(size=4000)
+    y = target(X[:, 0] + np.where(is_new, shift + noise * errors, errors))
+    model.fit(X[:1000], y[:1000])
+    for rows in np.split(np.arange(1000, 2000), 10):
+        model.update(X[rows], y[rows])
+    return model, X[2000:], y[2000:]
+
+
+@pytest.mark.guarantee("following")
+@pytest.mark.filterwarnings("ignore::coverset._core.errors.UnitsWarning")
+@pytest.mark.parametrize(("noise", "shift"), [(0.3, 0), (1, 3)])
+@pytest.mark.parametrize("side", ["both", "upper"])
+def test_a_laxer_level_follows_an_adapted_one(side, noise, shift):
+    model = cs.ConformalRegressor(Ridge(), nonconformity="absolute", side=side)
+    model, X, y = calmed(model, noise, shift)
+    with pytest.warns(cs.CoverageWarning, match="adapted only"):
+        found = model.predict_interval(X, alpha=[0.05, 0.1, 0.2, 0.3])
+    for strict, lax in pairwise(found.values()):
+        assert (strict.lower <= lax.lower).all()
+        assert (strict.upper >= lax.upper).all()
+    with pytest.warns(cs.CoverageWarning, match="adapted only"):
+        alone = model.predict_interval(X, alpha=0.3)
+    np.testing.assert_array_equal(alone.upper, found[0.3].upper)
+    assert alone.guarantee == model.guarantee(alpha=0.3)
+    assert (alone.guarantee.kind, alone.guarantee.coverage) == ("approximate", 0.7)
+    assert side == "upper" or 0.6 < alone.contains(y).mean() < 0.85
+
+
+def test_a_laxer_set_lies_within_an_adapted_one():
+    model, X, _ = calmed(cs.ConformalClassifier(LogisticRegression()), 0.1, target=np.sign)
+    with pytest.warns(cs.CoverageWarning, match="adapted only"):
+        found = model.predict_set(X, alpha=[0.1, 0.15])
+    assert (found[0.15].mask <= found[0.1].mask).all()
 
 
 def test_a_calm_batch_takes_no_label_from_a_set_until_others_follow():
@@ -273,14 +311,15 @@ def test_an_update_knows_of_counts_under_folds_and_sides(settings):
 @after_a_jump
 def test_an_update_refuses_what_would_mislead_it_and_says_what_it_leaves():
     model, X, y = adapting(2)
-    before = copy.deepcopy(model).predict_interval(X[400:410], alpha=0.2)
     with pytest.raises(ValueError, match="rows that `fit` trained on"):
         model.update(X[:300], y[:300])
     model.update(X[300:400], y[300:400])
     with pytest.raises(ValueError, match="taken in before"):
         model.update(X[300:400], y[300:400])
-    with pytest.warns(cs.CoverageWarning, match="only the levels 0.1, so answers at alpha=0.2"):
-        assert (model.predict_interval(X[400:410], alpha=0.2).upper == before.upper).all()
+    with pytest.warns(
+        cs.CoverageWarning, match="only the levels 0.1, and not answers at alpha=0.2"
+    ):
+        model.predict_interval(X[400:410], alpha=0.2)
     assert len(model.update(X[400:401], y[400:401])._fitted.adapter.batches) == 1  # no row's hash
     assert model.fit(X[:400], y[:400]).guarantee().kind == "approximate"
 

@@ -10,9 +10,10 @@ import numpy as np
 from coverset._core.arrays import Floats, Ints, first_true
 from coverset._core.errors import InputError, UnitsWarning, listed, muted, warn
 from coverset._core.labels import class_columns
-from coverset._core.ranks import read_rate
+from coverset._core.ranks import read_level, read_rate
 from coverset._core.types import ArrayLike, LabelArray
-from coverset._guarantees.guarantee import Guarantee
+from coverset._guarantees.clauses import Clause, define
+from coverset._guarantees.guarantee import Guarantee, compose
 from coverset._results.intervals import Intervals, tidy_bounds
 from coverset._results.result import Result
 from coverset._results.sets import Sets, fill_empty
@@ -36,6 +37,15 @@ from coverset._tasks.intervals import read_clip
 _FEWEST_JUDGED, _UNITS_APART = 10, 10
 _FEWEST_PROMISED, _LEAST_KEPT = 8, 0.2  # hits in a batch, and a share of those
 _MOST_REMEMBERED = 10_000  # batches
+
+define(
+    following=Clause(
+        "No theorem",
+        "approximate",
+        scope=", with no finite-sample promise",
+        premise="the errors at this level have changed as at the stricter level that is adapted",
+    )
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -86,9 +96,20 @@ class Adapter(Saveable, tag="Adapter"):
         stream = self.streams.get(float(read_rate("alpha", alpha)))
         return stream if stream and stream.observed * stream.alpha >= self.misses_to_start else None
 
+    @property
+    def _steered(self) -> list[float]:
+        return [one for one in self.streams if self._steering(one)]
+
+    def _leader(self, alpha: float) -> float | None:
+        """For a level that no stream steers, the nearest stricter level that one does."""
+        stricter = [] if self._steering(alpha) else [one for one in self._steered if one < alpha]
+        return max(stricter, default=None)
+
     def guarantee(self, alpha: float) -> Guarantee | None:
-        """What the stream of this level promises, once it steers."""
-        return stream.guarantee if (stream := self._steering(alpha)) else None
+        """What this level promises, once a stream steers it or its leader."""
+        if stream := self._steering(alpha):
+            return stream.guarantee
+        return _follows(alpha) if self._leader(alpha) else None
 
     def updated(
         self,
@@ -183,30 +204,57 @@ class Adapter(Saveable, tag="Adapter"):
     def adapted(
         self, like: HeldOutScheme, deployment: Deployment, X: ArrayLike, ask: Question
     ) -> Found:
-        """The answers at each level, which hold those of every laxer level that is adapted."""
+        """The answers at each level. They nest, whichever levels are asked for together.
+
+        Each holds those of every laxer level that is adapted, and follows its `_leader`.
+        """
         results = list(each(found := self._by_own_streams(like, deployment, X, ask)))
         # With `delta`, a level is a little stricter than without.
         alphas = [(one.guarantee.alpha or 0.1) * (1 - 1e-9 * bool(ask.delta)) for one in results]
-        laxer = [one for one in self.streams if self._steering(one) and one > min(alphas)]
+        leaders = [None if ask.delta else self._leader(alpha) for alpha in alphas]
+        needed = [one for one in self._steered if one > min(alphas) or one in leaders]
         at_level = dict(zip(alphas, results, strict=True))
-        if unasked := [one for one in laxer if one not in at_level]:
-            with muted():
-                more = self._by_own_streams(
-                    like, deployment, X, ask._replace(alpha=unasked, delta=None)
-                )
-            at_level |= dict(zip(unasked, each(more), strict=True))
-        for lax in laxer:
-            results = [
-                result._widened(np.arange(len(result)), at_level[lax]) if alpha < lax else result
-                for alpha, result in zip(alphas, results, strict=True)
-            ]
+        aside = replace(deployment)  # a batch must not tally its rows again
+
+        def nested(alpha: float, result: Result) -> Result:
+            for lax in (one for one in needed if one > alpha):
+                result = result._widened(np.arange(len(result)), at_level[lax])
+            return result
+
+        with muted():
+            if unasked := [one for one in needed if one not in at_level]:
+                more = self._by_own_streams(like, aside, X, ask._replace(alpha=unasked, delta=None))
+                at_level |= dict(zip(unasked, each(more), strict=True))
+            for place, (alpha, leader) in enumerate(zip(alphas, leaders, strict=True)):
+                result = results[place]
+                if leader:
+                    (fitted,) = each(aside.answer(like, X, ask._replace(alpha=leader)))
+                    result = self._following(result, fitted, nested(leader, at_level[leader]), ask)
+                results[place] = nested(alpha, result)
         return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
+
+    def _following(self, own: Result, fitted: Result, adapted: Result, ask: Question) -> Result:
+        """An interval moves as its leader's did from `fitted` to `adapted`. A set is cut to it."""
+        guarantee = _follows(own.guarantee.alpha or 0.1)
+        if isinstance(own, Sets) and isinstance(adapted, Sets):
+            mask = own.mask & adapted.mask
+            mask |= adapted.mask & ~mask.any(axis=1, keepdims=True) & ask.nonempty
+            return replace(own, mask=mask, guarantee=guarantee)
+        assert isinstance(own, Intervals)
+        assert isinstance(fitted, Intervals)
+        assert isinstance(adapted, Intervals)
+        ends, old, new = (np.array([one.lower, one.upper]) for one in (own, fitted, adapted))
+        with np.errstate(all="ignore"):  # an open end has no place to follow
+            growth = np.nan_to_num(adapted.width / fitted.width - 1, posinf=0, neginf=0)
+            ends += np.nan_to_num(new - old + (ends - old) * growth, posinf=0, neginf=0)
+        lower, upper = np.sort(ends.round() + 0.0 if self.is_whole else ends, axis=0).clip(*new)
+        return replace(own, lower=lower, upper=upper, guarantee=guarantee)
 
     def _by_own_streams(
         self, like: HeldOutScheme, deployment: Deployment, X: ArrayLike, ask: Question
     ) -> Found:
         """The fitted answers, adapted at each level that has a stream."""
-        steered = [one for one in self.streams if self._steering(one) and ask.delta is None]
+        steered = self._steered if ask.delta is None else []
         found = deployment.answer(like, X, ask, steered)
         results, series = list(each(found)), _series(like, X)
         proba: Floats | None = None
@@ -289,10 +337,13 @@ class Adapter(Saveable, tag="Adapter"):
 
     def warn_of_unadapted(self, what: str) -> None:
         warn(
-            f"The truths taken in have adapted only the levels {listed(list(self.streams))}, so "
-            f"{what} are as fitted, or as wide as a laxer level's. Name each level that you need "
-            "in `update`."
+            f"The truths taken in have adapted only the levels {listed(list(self.streams))}, and "
+            f"not {what}. Name each level that you need in `update`."
         )
+
+
+def _follows(alpha: float) -> Guarantee:
+    return compose(["following"], read_level(alpha), None, {})
 
 
 def _bands(like: HeldOutScheme) -> list[NestedBands]:
