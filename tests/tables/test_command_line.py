@@ -210,6 +210,27 @@ def test_a_log_that_a_spreadsheet_saved_has_the_same_rows(run, ids):
         assert monitored(run, log.assign(sold=sold, town="Malmo\u0308")[:end])[0] == 1
 
 
+@pytest.mark.parametrize("ids", ["", "--id sold", "--id sold,lower"])
+@pytest.mark.parametrize("first", ["%d/%m/%Y", "%m/%d/%Y"])
+@pytest.mark.parametrize("later", ["%F", "%d/%m/%y", "%m-%d-%Y"])
+def test_a_log_that_began_with_ambiguous_dates_has_the_same_rows(run, ids, first, later):
+    days = pd.date_range("2024-03-01", periods=40)
+    log = pd.DataFrame({"sold": days.strftime(first), "lower": -1, "upper": 1, "y": 0})
+    monitored(run, log[:8], f"-t y --alpha 0.1 {ids}")
+    assert monitored(run, log[4:11])[0] == 3
+    assert monitored(run, log.assign(sold=days.strftime(later))[:20])[0] == 9
+    assert monitored(run, log)[0] == 20
+    assert monitored(run, log.assign(sold=days))[0] == 0
+
+
+def test_a_rotated_log_settles_its_ambiguous_dates_by_the_order_that_it_shows(run):
+    days = pd.date_range("2024-01-01", periods=70)
+    log = pd.DataFrame({"sold": days.strftime("%d/%m/%Y"), "lower": -1, "upper": 1, "y": 0})
+    monitored(run, log[:12], "-t y --alpha 0.1 --id sold")
+    assert monitored(run, log[12:])[0] == 58  # 1 February is not the 02/01/2024 that was counted
+    assert monitored(run, log.assign(sold=days))[0] == 0
+
+
 def test_a_log_whose_every_row_changed_is_known_by_its_first_truths(run):
     log = pd.DataFrame({"town": "Ayr", "lower": -1, "upper": 99, "y": range(80)})
     log["price"] = 2 * log.y

@@ -99,6 +99,13 @@ def count_below(
     return np.reshape(by_blocks(flat[:, None], bisected), values.shape)
 
 
+def are_among(values: NDArray[Cell], ordered: NDArray[Cell]) -> Bools:
+    """`np.isin`, where the second ascends. On millions it is many times faster."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return np.asarray(ordered.take(count_below(ordered, values), mode="clip") == values)
+
+
 def all_true(flags: Array) -> bool:
     """`all`, without the microsecond that NumPy takes to set up a reduction."""
     if type(flags) is np.ndarray and flags.size < 2**16:

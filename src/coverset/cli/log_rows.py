@@ -1,23 +1,21 @@
 """Tell the rows of a log apart from run to run, so that a monitor counts each of them once."""
 
 import json
-from contextlib import suppress
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import polars as pl
 
-from coverset._core.arrays import Bools, Ints, count_below, distinct, first_true
+from coverset._core.arrays import Bools, Ints, are_among, distinct, first_true
 from coverset._core.draws import id_keys, mix
-from coverset._core.types import Label, LabelArray
+from coverset._core.types import LabelArray
 from coverset._diagnostics.monitors.monitor import Monitor
 from coverset._tables.identity import RowHasher, numbered_copies
 from coverset._tables.keys import Hashes, id_hashes
-from coverset._tables.readings import Convention
 from coverset.cli.cells import are_blank, iso_texts, plain_values
+from coverset.cli.log_dates import with_dates
 from coverset.cli.output import note
-from coverset.cli.tables import Doubt, Table
+from coverset.cli.tables import Table
 
 _REMEDY = "Give each row its own, or leave out --id."
 _MOST_CORRECTED = 0.05  # of the counted rows in a log
@@ -35,7 +33,7 @@ _HASHER = _LogHasher(digits=13)  # a spreadsheet keeps 15, so a log that it save
 def named_ids(log: Table, watcher: Monitor) -> Hashes:
     """A hash of each row's cells in the columns that --id names."""
     names = log.expand([option := str(watcher.columns["id"])])
-    log = _with_dates(log, watcher, names)
+    log = with_dates(log, watcher, names)
     parts = pl.DataFrame([_id_column(log, name, is_alone=len(names) == 1) for name in names])
     ids = id_hashes(parts if len(names) > 1 else parts.to_series())
     if (is_repeated := numbered_copies(ids) != ids).any():
@@ -54,7 +52,7 @@ def ids_from_cells(log: Table, watcher: Monitor, rows: Ints) -> Hashes:
     truth = log.find(str(columns["target"])) if "target" in columns else None
     usual = [name for name in log.frame.columns if name != truth]
     names = cast(list[str], columns.setdefault("identity", usual))  # a later one changes nothing
-    hashes = _hashes(_with_dates(log, watcher, names), names)
+    hashes = _hashes(with_dates(log, watcher, names), names)
     ids, truths = numbered_copies(hashes), _hashes(log, [truth] if truth else [])
     own = mix(ids + np.arange(len(log)) * (ids != hashes)) + truths
     padded = np.pad(ids, 1)
@@ -64,27 +62,20 @@ def ids_from_cells(log: Table, watcher: Monitor, rows: Ints) -> Hashes:
 
         ids = np.asarray(id_keys(spelled_ids([log.column(name) for name in names], len(log))))
     keys = id_hashes(ids)
-    is_counted = _among(keys, evidence.counted)
+    is_counted = are_among(keys, evidence.counted)
     around = np.pad(is_counted, 1, constant_values=is_counted.any())
     is_edited = ~is_counted & around[:-2] & around[2:]
-    is_edited[is_edited] = _among(between[is_edited], evidence.marks)
+    is_edited[is_edited] = are_among(between[is_edited], evidence.marks)
     opening = _opening_mark(truths[first := rows[:_OPENING]])
-    if _among(opening, evidence.marks).any():
+    if are_among(opening, evidence.marks).any():
         is_edited[first] = ~is_counted[first]
-    is_unlike = is_edited | (is_counted & ~_among(own, evidence.marks))
+    is_unlike = is_edited | (is_counted & ~are_among(own, evidence.marks))
     is_unlike &= len(evidence.marks) > 0  # an older state has none
     _require_few(log, is_unlike, int((is_counted | is_edited).sum()))
     marked = np.append(rows, np.flatnonzero(is_unlike))
     evidence.marks = distinct(np.hstack([evidence.marks, own[marked], between[marked], opening]))
     evidence.counted = distinct(np.append(evidence.counted, keys[is_edited]))
     return ids
-
-
-def _among(hashes: Hashes, known: Hashes) -> Bools:
-    """`np.isin`, for `known` hashes that ascend. On millions it is many times faster."""
-    if not len(known):
-        return np.zeros(len(hashes), bool)
-    return np.asarray(known.take(count_below(known, hashes), mode="clip") == hashes)
 
 
 def _opening_mark(truths: Hashes) -> Hashes:
@@ -95,17 +86,6 @@ def _opening_mark(truths: Hashes) -> Hashes:
     if len(np.unique(truths)) <= _OPENING / 2:
         return truths[:0]
     return np.asarray(mix(truths + np.arange(len(truths))).sum(keepdims=True))
-
-
-def _with_dates(log: Table, watcher: Monitor, names: list[str]) -> Table:
-    """The log, with a convention for each column that held dates when counting began."""
-    orders = cast(dict[Label, Convention], watcher.columns.get("dates", {}))
-    for name in () if watcher.steps else names:
-        with suppress(Doubt):
-            if log.kind(name) == "date":
-                orders[name] = log.convention(name, "date")
-                watcher.columns["dates"] = orders
-    return replace(log, conventions={log.column(str(n)).name: orders[n] for n in orders})
 
 
 def _hashes(log: Table, names: list[str]) -> Hashes:

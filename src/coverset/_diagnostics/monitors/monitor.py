@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coverset._core.arrays import Floats, first_true
+from coverset._core.arrays import Floats, are_among, first_true
 from coverset._core.errors import InputError
 from coverset._core.plain import json_ready
 from coverset._core.ranks import read_rate
@@ -151,9 +151,8 @@ class Monitor(Saveable):
         if not len(counted):
             self._evidence.counted = distinct
             return values
-        places = np.searchsorted(counted, distinct)
-        is_new = counted.take(places, mode="clip") != distinct
-        self._evidence.counted = np.insert(counted, places[is_new], distinct[is_new])
+        is_new = ~are_among(distinct, counted)
+        self._evidence.counted = np.sort(np.append(counted, distinct[is_new]), kind="stable")
         return values.take(np.sort(order[is_new]))
 
     def _state(self) -> State:
