@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn import model_selection as splitters
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import (
     BaggingClassifier,
@@ -525,3 +526,21 @@ def test_a_row_has_one_draw_in_all_folds(cv):
     assert list(model.inputs) == ["X"]
     with pytest.raises(cs.InputError, match="both steps or neither"):
         model.predict_set(table[:2], ids=[0, 1])
+
+
+@pytest.mark.parametrize("cv", [3, "oob", "built-in"])
+def test_a_column_that_the_model_ignores_changes_no_draw(cv, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
+    labels = np.digitize(table.a + rng.normal(size=300), [-1, 1])
+    kept = make_column_transformer(("passthrough", ["a", "b"]))
+    estimator = make_pipeline(kept, BaggingClassifier(GaussianNB(), 20, random_state=0))
+    extra = pd.DataFrame({"id": rng.permutation(300) * 7})
+    if cv == "built-in":
+        estimator, cv, extra = None, 2, extra.assign(id=1)
+    model = cs.ConformalClassifier(estimator, cv=cv, nonconformity="aps", effort="fast")
+    plain = model.fit(table[:200], labels[:200]).predict_set(table[200:], alpha=0.3)
+    model.fit(extra.join(table)[:200], labels[:200]).save(tmp_path / "m.cset")
+    for new in (extra.join(table), table):
+        found = cs.load(tmp_path / "m.cset").predict_set(new[200:], alpha=0.3)
+        np.testing.assert_array_equal(found.mask, plain.mask)

@@ -28,9 +28,17 @@ def _places_read(scheme: Scheme, names: list[Label], unused: list[Label]) -> Ite
     for source in (conditions.group_by, conditions.weight_by, conditions.condition_on):
         named = source if isinstance(source, list | tuple) else [source]
         yield from (place for place in every if callable(source) or names[place] in named)
-    for model in models if isinstance(models := scheme.estimator, list) else [models]:
-        ignored = {*scheme.blanked, *(place for place in every if names[place] in unused)}
-        if isinstance(model, BuiltinModel) and model.encoder_.is_named:
+    dropped = [place for place in every if names[place] in unused]
+    yield from places_modelled(scheme.estimator, len(names), [*scheme.blanked, *dropped])
+
+
+def places_modelled(models: object, width: int, unused: list[int]) -> list[int]:
+    """The columns that a model, or any in a list, reads. None reads those that are `unused`."""
+    read: set[int] = set()
+    for model in models if isinstance(models, list) else [models]:
+        if isinstance(model, BuiltinModel):
             used = {column.name for column in model.encoder_.columns}
-            ignored |= {k for k, name in enumerate(model.encoder_.names) if name not in used}
-        yield from (place for place in every if place not in ignored)
+            read.update(k for k, name in enumerate(model.encoder_.names) if name in used)
+        else:
+            read.update(range(width))
+    return sorted(read.difference(unused))

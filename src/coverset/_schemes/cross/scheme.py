@@ -14,18 +14,21 @@ from coverset._core.types import ArrayLike
 from coverset._guarantees.combinations import given
 from coverset._models.effort import IN_FOLDS
 from coverset._models.inspection import ridge_penalty
+from coverset._models.training import unused_columns
 from coverset._rules.rule import read_extras
 from coverset._schemes.classification import Classification
 from coverset._schemes.cross.bagging import OutOfBag
 from coverset._schemes.cross.folds import caveats_of, draw_folds
 from coverset._schemes.cross.models import FoldModels, LeaveOneOutLines, Refitted
-from coverset._schemes.problems import Problem
+from coverset._schemes.problems import Calibrations, Problem
 from coverset._schemes.scheme import HeldOutScheme, require_enough
 from coverset._schemes.settings import Found, Question, Rows, Settings
+from coverset._schemes.unread import places_modelled
 from coverset._scores.intervals import Forecast
 from coverset._tables.identity import RowHasher
 from coverset._tables.keys import Keys
 from coverset._tables.leak import TrainingRows
+from coverset._tables.rows import column_count, take_columns
 from coverset._tables.structure.repeats import blanked
 from coverset._tasks.cross.calibration import fold_rule
 
@@ -41,10 +44,13 @@ class Cross(HeldOutScheme, tag="Cross"):
     hasher : RowHasher or None
         What keys a randomized score's draws in place of ids. The features are the same in every
         fold, as probabilities are not, and old and new rows draw alike by them.
+    keyed : list of int or None
+        The places of the columns that it hashes, if the models ignore others.
     """
 
     models: FoldModels
     hasher: RowHasher | None = None
+    keyed: list[int] | None = None
     options = ("folds",)
 
     @classmethod
@@ -58,9 +64,6 @@ class Cross(HeldOutScheme, tag="Cross"):
         )
         extras = extras._replace(entities=entities)
         holdout = Holdout(n, settings.seed, entities)
-        is_randomized = isinstance(problem, Classification) and problem.score(settings).randomized
-        hasher = RowHasher() if is_randomized and rows.ids is None else None
-        rows = rows if hasher is None else rows._replace(ids=hasher(rows.X))
 
         models: FoldModels
         if settings.is_out_of_bag:
@@ -84,8 +87,20 @@ class Cross(HeldOutScheme, tag="Cross"):
                     problem, rows, each_fit, workers, holdout, fold_of_row
                 )
 
+        calibrations, hasher, keyed = Calibrations(), None, None
+        if isinstance(problem, Classification):
+            held, proba = models.held_out(rows.X, fold_of_row)
+            own = extras.take(held)._replace(caveats=("pooled-folds",))
+            calibrations["decisions"] = problem.decisions(rows.y[held], proba, own, settings)
+            if problem.score(settings).randomized and rows.ids is None:
+                # Only trained models tell which columns they read, so the rows are scored again.
+                hasher, keyed = RowHasher(), _keyed(models.model, rows.X, settings.blanked)
+                rows = rows._replace(ids=hasher(take_columns(rows.X, keyed) if keyed else rows.X))
+                places = np.flatnonzero(fold_of_row >= 0).searchsorted(held)
+                scores[:, places] = problem.scores(None, Forecast(proba), rows.take(held), each_fit)
+
         folds = Keys(list(range(fold_of_row.max() + 1)), fold_of_row[fold_of_row >= 0])
-        calibration = problem.calibrate_folds(
+        calibrations["coverage"] = problem.calibrate_folds(
             models.models if isinstance(models, Refitted) else [None],
             rows.y,
             each_fit,
@@ -95,15 +110,11 @@ class Cross(HeldOutScheme, tag="Cross"):
             caveats=tuple(caveats),
             options=given(groups=extras.groups, entities=entities, per_class=classes, ids=rows.ids),
         )
-        calibrations = {"coverage": calibration}
-        if isinstance(problem, Classification):
-            held, proba = models.held_out(rows.X, fold_of_row)
-            own = extras.take(held)._replace(caveats=("pooled-folds",))
-            calibrations["decisions"] = problem.decisions(rows.y[held], proba, own, settings)
         return cls(
             problem=problem,
             models=models,
             hasher=hasher,
+            keyed=keyed,
             calibrations=calibrations,
             conditions=conditions,
             trained_on=TrainingRows.of(given_X, rows.y, np.arange(n)),
@@ -125,10 +136,18 @@ class Cross(HeldOutScheme, tag="Cross"):
             return super().answer(X, ask)
         if ask.ids is not None:
             raise InputError("ids", "was not given to fit. Give it at both steps or neither.")
-        return super().answer(X, ask._replace(ids=self.hasher(blanked(X, self.blanked))))
+        read = take_columns(X, self.keyed) if self.keyed else blanked(X, self.blanked)
+        return super().answer(X, ask._replace(ids=self.hasher(read)))
 
     def needs_ids(self) -> bool:
         return self.hasher is None and super().needs_ids()
+
+
+def _keyed(models: object, X: ArrayLike, hidden: list[int]) -> list[int] | None:
+    """The columns that some model reads, unless that is all of them."""
+    width = column_count(X) or 0
+    read = places_modelled(models, width, hidden + unused_columns(models, X))
+    return read if len(read) < width else None
 
 
 def _can_adapt(fold_of_row: Ints) -> bool:
