@@ -31,6 +31,7 @@ MUTATIONS = [
     (BY_RANK, "one rank too low", *RANK, "return n - (n + 1) * self"),
     (BY_RANK, "one rank too high", *RANK, "return n + 2 - (n + 1) * self"),
     ("marginal", "with delta, one rank too low", "_core/ranks.py", "return _confident_rank(", "return -1 + _confident_rank("),
+    ("cv+", "a lone tail's scores are raised one rank too little", "_schemes/regression.py", "np.arange(len(order))) // 2", "np.arange(len(order)) - 2) // 2"),
     ("cv+", "the folds of a small table are unequal", "_schemes/cross/folds.py", "n < 2 * int(cv) ** 2", "False"),
     ("distribution", "a count is placed past its own positions", "_scores/positions.py", "return replace(self, law=None), places", "return replace(self, law=None), places / 2"),
     ("backtest", "one rank too high", *RANK, "return n + 2 - (n + 1) * self"),

@@ -544,3 +544,23 @@ def test_a_column_that_the_model_ignores_changes_no_draw(cv, tmp_path):
     for new in (extra.join(table), table):
         found = cs.load(tmp_path / "m.cset").predict_set(new[200:], alpha=0.3)
         np.testing.assert_array_equal(found.mask, plain.mask)
+
+
+@pytest.mark.guarantee("cv+")
+def test_a_mostly_zero_target_gets_cv_plus_of_scores_with_half_as_many_above_them():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(303, 3))
+    y = (rng.logistic(size=303) < table[:, 0] - 1.5) * rng.exponential(size=303)
+    model = cs.ConformalRegressor(Ridge(), cv=3).fit(table, y)
+    lows, highs = [], []
+    for fold, own in enumerate(model._fitted.scheme.models.models):
+        held = folds_of(model) == fold
+        scores = sorted(own.score.score(y[held], own.forecast(table[held])), reverse=True)
+        for above in range(len(scores)):
+            lower, upper = own.score.bounds(scores[above // 2], own.forecast(NEW))
+            lows.append(lower)
+            highs.append(upper)
+    for alpha, found in model.predict_interval(NEW, alpha=[0.05, 0.1, 0.11, 0.2]).items():
+        for way, ends, bounds in ((-1, lows, found.lower), (1, highs, found.upper)):
+            expected = [way * reference_threshold(way * row, alpha) for row in np.transpose(ends)]
+            np.testing.assert_allclose(bounds, expected, atol=1e-6)
