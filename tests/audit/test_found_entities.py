@@ -43,6 +43,14 @@ def test_copies_of_rows_count_as_one():
     assert "Copies of a row miss together, so every 5 rows" in audited(X, y).notes[-1]
 
 
+def test_error_bars_count_rows_as_the_findings_do():
+    X, y = visits(0)
+    found = cs.calibrate_intervals(y, 0 * y, entities=X.patient).predict(0 * y)
+    report = cs.audit(found, visits(1)[1])
+    assert "every 10 rows count as one" in report.notes[-1]
+    assert report.overall.high - report.overall.low > 0.08  # 0.03 for 1,500 independent rows
+
+
 def test_failing_values_of_a_category_stay_findings():
     rng = np.random.default_rng(0)
     store = rng.integers(30, size=3000)

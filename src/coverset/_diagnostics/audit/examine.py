@@ -22,7 +22,7 @@ from coverset._diagnostics.audit.records import (
 )
 from coverset._diagnostics.audit.remedies import Options, remedy
 from coverset._diagnostics.audit.search import propose
-from coverset._diagnostics.audit.significance import Entities, Standard, exact_interval, surprise
+from coverset._diagnostics.audit.significance import Standard, exact_interval, surprise
 from coverset._diagnostics.audit.slab import worst_slab
 
 # The chances of a false finding. They add up to the 5% that an audit promises.
@@ -40,28 +40,26 @@ class Rows:
     size: Floats
     sides: tuple[Bools, Bools] | None
     costs: Floats | None = None
-    copies: float = 1.0  # how many rows count as one
-    entities: Entities | None = None  # which say that for each slice
+    standard: Standard | None = None  # which says how many rows count as one
 
     @classmethod
-    def of(cls, outcomes: Outcomes, entities: Entities | None = None) -> "Rows":
+    def of(cls, outcomes: Outcomes, standard: Standard | None = None) -> "Rows":
         known, sides = outcomes.known, None
         if outcomes.bounds is not None and isinstance(outcomes.truth, np.ndarray):
             lower, upper = outcomes.bounds
             sides = (upper < outcomes.truth)[known], (lower > outcomes.truth)[known]
         costs = None if outcomes.costs is None else outcomes.costs[known]
         covered, size = outcomes.covered[known], outcomes.size[known]
-        return cls(covered, size, sides, costs, outcomes.copies, entities)
+        return cls(covered, size, sides, costs, standard)
 
-    def tallies(self, codes: Ints, labels: list[Label]) -> list[Tally]:
-        """The tally of the rows of each code."""
+    def tallies(self, codes: Ints, labels: list[Label], copies: Floats | float) -> list[Tally]:
+        """The tally of the rows of each code, of which so many `copies` count as one."""
 
         def count(rows: Bools | slice, weights: Floats | None = None) -> Array:
             return np.bincount(codes[rows], weights, len(labels))
 
         n, covered, bounded = count(slice(None)), count(self.covered), np.isfinite(self.size)
         size = mean_of(count(bounded, self.size[bounded]), count(bounded))
-        copies = self.entities.copies(codes, len(labels)) if self.entities else self.copies
         alone = np.ceil(n / copies).astype(np.intp)
         hits = np.rint(alone * covered / np.maximum(n, 1)).astype(np.intp)
         figures = [n, mean_of(covered, n), *exact_interval(hits, alone), size]
@@ -76,8 +74,9 @@ class Rows:
 
     def tally(self, label: Label, inside: Bools | None = None) -> Tally:
         """The tally of all rows, or of those `inside`."""
-        codes = np.ones_like(self.covered) if inside is None else inside
-        return self.tallies(codes.astype(np.intp), [None, label])[1]
+        codes = (np.ones_like(self.covered) if inside is None else inside).astype(np.intp)
+        copies = self.standard.copies_in(codes, 2) if self.standard else 1.0
+        return self.tallies(codes, [None, label], copies)[1]
 
 
 class _Suspect(NamedTuple):
@@ -95,7 +94,7 @@ def examine(
     options: Options,
 ) -> Audit:
     """Audit `outcomes` by `columns`, which hold only the rows that have a truth."""
-    rows = Rows.of(outcomes, standard.entities)
+    rows = Rows.of(outcomes, standard)
     n, rng = len(rows.covered), np.random.default_rng(seed)
     hits = int(rows.covered.sum())
     behind = _rows_behind(np.ones(n, dtype=bool), standard)
@@ -113,13 +112,13 @@ def examine(
     risk = _TABLE_RISK / max(1, tested)
     tables = []
     for one in tabled:
-        own = rows, standard
+        own = standard
         if one.role == "horizon" and one.labels:  # a window has one row at each
-            own = replace(rows, copies=outcomes.repeats), replace(standard, copies=outcomes.repeats)
+            own = replace(standard, copies=outcomes.repeats)
         elif standard.entities and one.name == standard.entities.key:  # asked about each of them
-            own = replace(rows, entities=None), replace(standard, copies=1.0, entities=None)
+            own = replace(standard, copies=1.0, entities=None)
         share = 0 if one.role in untested else risk
-        tables.append(_tabulate(_for_table(one, n), *own, share, outcomes.class_rates))
+        tables.append(_tabulate(_for_table(one, n), rows, own, share, outcomes.class_rates))
     suspects = [suspect for _, found in tables for suspect in found]
 
     # The true class is no feature of a new row.
@@ -189,14 +188,14 @@ def _tabulate(
     column = binned.column
     is_ordered = column.labels is None or column.role == "horizon"
     conditions = [binned.condition(code, code + 1) for code in range(binned.bins)]
-    tallies = rows.tallies(binned.codes, [condition.label() for condition in conditions])
+    copies = standard.copies_in(binned.codes, binned.bins)
+    tallies = rows.tallies(binned.codes, [condition.label() for condition in conditions], copies)
     n = np.bincount(binned.codes, minlength=binned.bins)
     covered = np.bincount(binned.codes[rows.covered], minlength=binned.bins)
     failing: list[int] = []
     if risk:
         each = risk / np.count_nonzero(n)
         behind = standard.rows_behind(binned.codes, binned.bins)
-        copies = standard.copies_in(binned.codes, binned.bins)
         p_values = standard.p_values(covered, n, behind, (covered.sum(), n.sum()), each, copies)
         for code, label in enumerate(column.labels or () if column.role == "class" else ()):
             if label in class_rates:  # a promise of its own, whatever the other rows do
@@ -224,7 +223,7 @@ def _by_output(
     """Outputs with a promise each, which their mean could hide, and those that break it."""
     tallies, findings = [], []
     for name, output in outcomes.outputs.items():
-        rows = Rows.of(own := replace(output, known=outcomes.known), standard.entities)
+        rows = Rows.of(own := replace(output, known=outcomes.known), standard)
         n = len(rows.covered)
         behind = _rows_behind(np.ones(n, dtype=bool), standard)
         p_value = standard.p_value(int(rows.covered.sum()), n, behind)
