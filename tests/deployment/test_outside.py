@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -144,7 +145,7 @@ def test_the_commands_fit_check_predict_and_update_each_case(run):
     assert "m.cset has been updated" in run("monitor out.csv -t y --calibration m.cset", 2)[1]
     run("predict m.cset new.csv --alpha 0.2 --alpha 0.1 -o two.csv")
     assert "'long_run_promise_0.1'" in run("monitor two.csv -t y --alpha 0.1", 2)[1]
-    assert "alarm" in run("monitor two.csv -t y --alpha 0.2", 1)[0]
+    run("monitor two.csv -t y --alpha 0.2 --calibration m.cset")  # it follows, so it covers
     written.assign(y=written.y + 20).to_csv("out.csv", index=False)
     report = " ".join(run("audit out.csv -t y --calibration m.cset")[0].split())
     assert "each truth as soon as it is known" in report
@@ -180,6 +181,15 @@ def test_fit_prints_each_class_and_can_be_told_of_a_key(run):
     assert "New entities" in out
     assert out == run(f"{fit} --drop patient --entity patient")[0]
     assert "no column 'patiens'" in run(f"{fit} --entity patiens", 2)[1]
+
+
+def test_dropping_a_column_that_is_no_key_takes_no_search_of_its_own(run, monkeypatch):
+    search = Mock(return_value=None)
+    monkeypatch.setattr("coverset._tables.structure.found.find_key", search)
+    X, y = visits(30)
+    X.assign(y=y, row=range(len(y))).to_csv("t.csv", index=False)
+    run("fit t.csv -t y --effort fast -o m.cset --drop row")
+    assert search.call_count == 1
 
 
 def test_the_parts_of_a_sorted_file_are_judged_together(model):

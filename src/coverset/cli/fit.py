@@ -219,15 +219,17 @@ def _dropped_key(
     """The dropped column that names the entities, unless one of the features `X` does."""
     import numpy as np
 
+    from coverset._tables.structure.entities import may_be_key
     from coverset._tables.structure.found import find_structure
     from coverset._tables.structure.survey import Survey
 
     def key_of(table: "pl.DataFrame") -> object:
         return find_structure(Survey.of(table), np.asarray(y), "auto", "auto").structure.entity
 
-    if not dropped:
+    others = rows.frame.select(one for one in rows.named_columns if one in {*dropped} - {*targets})
+    if not any(map(may_be_key, Survey.of(others).columns)):
         return None
-    key = key_of(rows.frame.select(name for name in rows.named_columns if name not in targets))
+    key = key_of(X.with_columns(others.get_columns()))  # the features are already parsed
     return str(key) if key in dropped and key_of(X) is None else None
 
 

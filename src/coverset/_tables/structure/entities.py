@@ -91,7 +91,7 @@ def find_key(
     """
     columns = [one for one in survey.columns if one.place not in skipped]
     times = None if times is None else times[survey.rows]
-    candidates = [one for one in columns if _may_be_key(one)]
+    candidates = [one for one in columns if may_be_key(one)]
     if len(columns) > _MOST_COMPARED:  # pixels and counts, unless a name says otherwise
         candidates = [one for one in candidates if _hint(one) or one.kind == "text"]
     candidates.sort(key=lambda one: (_hint(one), is_label(one), len(one.distinct)), reverse=True)
@@ -138,7 +138,7 @@ def _hint(column: Column) -> int:
     return 2 if words[-1] in IDS or words[0] == "id" or is_joined else int(words[-1] in _NOUNS)
 
 
-def _may_be_key(column: Column) -> bool:
+def may_be_key(column: Column) -> bool:
     count, fewest = (
         len(column.distinct),
         _FEWEST if _hint(column) or column.kind == "text" else _FEWEST_UNNAMED,
