@@ -25,7 +25,7 @@ class Intervals(Result):
     guarantee : Guarantee
         What is promised, and on what assumption.
     prediction : array or None
-        The point predictions.
+        The point predictions. An array of float64 that was handed in is kept, not copied.
     index : pandas.Index or None
         The caller's index.
     """
