@@ -44,7 +44,7 @@ class Effort:
 EFFORTS = {
     "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 300, auxiliary_model=False),
     "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 450, auxiliary_model=True),
-    "best": Effort("best", 8, 8, 800, 1200, 128, 400, 600, auxiliary_model=True, draws=3, care=4),
+    "best": Effort("best", 8, 8, 1500, 1200, 128, 400, 600, auxiliary_model=True, draws=4, care=8),
 }
 IN_FOLDS = replace(EFFORTS["fast"], user_folds=2, care=0)
 """For the spread of a user's model in each fold of CV+, where more gained nothing."""

@@ -204,13 +204,15 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
     def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
         among = self._similarity(self._points[:, self.cells[k]], k)
         ridge = _RIDGE * self.covariance.noise + 1e-8 * self.covariance.signal
-        whitener = whitening(among + ridge * np.eye(len(among)))
+        among.flat[:: len(among) + 1] += ridge
+        whitener = whitening(among)
         whitened = whitener @ similar.T
         explained = whitened.T @ whitened
         # What the inducing rows cannot explain is noise too (Snelson and Ghahramani 2006). A part
         # of it keeps an almost noiseless fit from swinging wildly between the rows.
         missed = np.maximum(self.covariance.signal - explained.diagonal(), 0)
-        precision = inverse(explained + np.diag(noise + _MISSED_SHARE * missed))
+        explained.flat[:: len(explained) + 1] += noise + _MISSED_SHARE * missed
+        precision = inverse(explained)
         dual = precision @ target
         self._keep(k, whitener.T @ (whitened @ dual))
         return np.asarray(dual / precision.diagonal()[:, None])
