@@ -35,7 +35,7 @@ MUTATIONS = [
     ("cv+", "the folds of a small table are unequal", "_schemes/cross/folds.py", "n < 2 * int(cv) ** 2", "False"),
     ("distribution", "a count is placed past its own positions", "_scores/positions.py", "return replace(self, law=None), places", "return replace(self, law=None), places / 2"),
     ("backtest", "one rank too high", *RANK, "return n + 2 - (n + 1) * self"),
-    ("following", "a laxer interval keeps its width", "_schemes/adapting.py", "(ends - old) * growth", "(ends - old) * 0"),
+    ("following", "a laxer interval keeps its width", "_schemes/following.py", "(ends - old) * growth", "(ends - old) * 0"),
     ("uncalibrated", "the wrong tail", *RANK, "return (n + 1) * self"),
     ("entities pooled-entities", "no weight for the new entity", "_rules/hierarchical.py", "Fraction(count + 1)", "Fraction(count)"),
     ("clustered", "rare classes take the overall threshold", "_rules/clustered.py", "len(heights) if stand_alone", "-1 if stand_alone"),

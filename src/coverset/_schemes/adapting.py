@@ -10,15 +10,15 @@ import numpy as np
 from coverset._core.arrays import Floats, Ints, first_true
 from coverset._core.errors import InputError, UnitsWarning, listed, muted, warn
 from coverset._core.labels import class_columns
-from coverset._core.ranks import read_level, read_rate
+from coverset._core.ranks import read_rate
 from coverset._core.types import ArrayLike, LabelArray
-from coverset._guarantees.clauses import Clause, define
-from coverset._guarantees.guarantee import Guarantee, compose
+from coverset._guarantees.guarantee import Guarantee
 from coverset._results.intervals import Intervals, tidy_bounds
 from coverset._results.result import Result
 from coverset._results.sets import Sets, fill_empty
 from coverset._schemes.classification import Classification
 from coverset._schemes.deployment import Deployment
+from coverset._schemes.following import following, following_guarantee
 from coverset._schemes.online.intervals import OnlineIntervals
 from coverset._schemes.online.sets import OnlineSets
 from coverset._schemes.scheme import HeldOutScheme
@@ -37,15 +37,6 @@ from coverset._tasks.intervals import read_clip
 _FEWEST_JUDGED, _UNITS_APART = 10, 10
 _FEWEST_PROMISED, _LEAST_KEPT = 8, 0.2  # hits in a batch, and a share of those
 _MOST_REMEMBERED = 10_000  # batches
-
-define(
-    following=Clause(
-        "No theorem",
-        "approximate",
-        scope=", with no finite-sample promise",
-        premise="the errors at this level have changed as at the stricter level that is adapted",
-    )
-)
 
 
 @dataclass(eq=False, repr=False)
@@ -109,7 +100,7 @@ class Adapter(Saveable, tag="Adapter"):
         """What this level promises, once a stream steers it or its leader."""
         if stream := self._steering(alpha):
             return stream.guarantee
-        return _follows(alpha) if self._leader(alpha) else None
+        return following_guarantee(alpha) if self._leader(alpha) else None
 
     def updated(
         self,
@@ -225,30 +216,15 @@ class Adapter(Saveable, tag="Adapter"):
             if unasked := [one for one in needed if one not in at_level]:
                 more = self._by_own_streams(like, aside, X, ask._replace(alpha=unasked, delta=None))
                 at_level |= dict(zip(unasked, each(more), strict=True))
-            for place, (alpha, leader) in enumerate(zip(alphas, leaders, strict=True)):
-                result = results[place]
-                if leader:
-                    (fitted,) = each(aside.answer(like, X, ask._replace(alpha=leader)))
-                    result = self._following(result, fitted, nested(leader, at_level[leader]), ask)
-                results[place] = nested(alpha, result)
+            for leader in set(filter(None, leaders)):
+                (fitted,) = each(aside.answer(like, X, ask._replace(alpha=leader)))
+                moved = nested(leader, at_level[leader])
+                for place in (k for k, one in enumerate(leaders) if one == leader):
+                    results[place] = following(
+                        results[place], fitted, moved, nonempty=ask.nonempty, is_whole=self.is_whole
+                    )
+            results = list(map(nested, alphas, results))
         return results[0] if isinstance(found, Result) else dict(zip(found, results, strict=True))
-
-    def _following(self, own: Result, fitted: Result, adapted: Result, ask: Question) -> Result:
-        """An interval moves as its leader's did from `fitted` to `adapted`. A set is cut to it."""
-        guarantee = _follows(own.guarantee.alpha or 0.1)
-        if isinstance(own, Sets) and isinstance(adapted, Sets):
-            mask = own.mask & adapted.mask
-            mask |= adapted.mask & ~mask.any(axis=1, keepdims=True) & ask.nonempty
-            return replace(own, mask=mask, guarantee=guarantee)
-        assert isinstance(own, Intervals)
-        assert isinstance(fitted, Intervals)
-        assert isinstance(adapted, Intervals)
-        ends, old, new = (np.array([one.lower, one.upper]) for one in (own, fitted, adapted))
-        with np.errstate(all="ignore"):  # an open end has no place to follow
-            growth = np.nan_to_num(adapted.width / fitted.width - 1, posinf=0, neginf=0)
-            ends += np.nan_to_num(new - old + (ends - old) * growth, posinf=0, neginf=0)
-        lower, upper = np.sort(ends.round() + 0.0 if self.is_whole else ends, axis=0).clip(*new)
-        return replace(own, lower=lower, upper=upper, guarantee=guarantee)
 
     def _by_own_streams(
         self, like: HeldOutScheme, deployment: Deployment, X: ArrayLike, ask: Question
@@ -340,10 +316,6 @@ class Adapter(Saveable, tag="Adapter"):
             f"The truths taken in have adapted only the levels {listed(list(self.streams))}, and "
             f"not {what}. Name each level that you need in `update`."
         )
-
-
-def _follows(alpha: float) -> Guarantee:
-    return compose(["following"], read_level(alpha), None, {})
 
 
 def _bands(like: HeldOutScheme) -> list[NestedBands]:
