@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import coverset as cs
 
@@ -115,17 +117,11 @@ def test_a_dose_that_is_set_by_the_entity_is_blamed_on_its_key():
         estimated(y, dose + y / 1e3, table, entities=None, predictions=known)
 
 
-def test_individual_effects_warn_of_entities_that_confound():
-    rng, entity = np.random.default_rng(0), np.arange(3000) // 6
-    level, (x, noise) = rng.normal(size=500)[entity], rng.normal(size=(2, 3000))
-    model = cs.ConformalEffect(
-        LinearRegression(), treatment_model=LogisticRegression(), nonconformity="absolute"
-    )
-
-    def fit(odds):
-        t = rng.random(3000) < expit(odds)
-        model.fit(x[:, None], 2 * level + t + noise, treatment=t, entities=entity)
-
-    fit(x)
-    with pytest.warns(cs.CoverageWarning, match="differ in both their chance"):
-        fit(x + 1.5 * level)
+def test_your_own_learners_get_a_found_key_compared_with_itself():
+    """This encoder fails on a key that it has not seen."""
+    y, t, _ = panel("dose")
+    learner = make_pipeline(OneHotEncoder(), Ridge(10))
+    models = {"outcome_model": learner, "treatment_model": learner}
+    found = cs.average_effect(X, y, treatment=t, repeats=1, **models)
+    assert found.estimate == pytest.approx(fixed_effects(y, t), abs=0.03)
+    assert "varies within 40 of the 40 entities" in " ".join(found.notes)

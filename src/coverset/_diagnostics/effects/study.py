@@ -7,7 +7,7 @@ from numbers import Real
 
 import numpy as np
 
-from coverset._core.arrays import Floats, to_numpy
+from coverset._core.arrays import Floats, Ints, to_numpy
 from coverset._core.checks import as_floats, as_matrix, read_count, require, require_choice
 from coverset._core.errors import InputError, listed
 from coverset._core.frames import is_sparse
@@ -118,14 +118,16 @@ class Study:
             raise InputError("y", "is the same in every row, so nothing has an effect on it.")
         require_enough_of_each(table.treatment, table.entities)
         columns_given, notes = len(table.columns), list[str]()
-        # Your own learners may fail on a key's unseen values, so their folds stay as they are.
-        if is_searched and propensity is None and not self._has_learners:
+        named = table.entities
+        if is_searched and propensity is None:
             table = with_panel_key(survey, table, notes)
+        # Your own learners may fail on a found key's unseen values, so their folds ignore it.
+        together = named if self._has_learners else table.entities
         if propensity is None:  # known chances leave nothing to confound
             X, table = self._with_groups(X, table, bool(predictions))
         refuse_giveaways(table.columns, table.y, table.treatment, table.entities)
         is_linear = self._is_linear(table.treatment, propensity)
-        fitted = self._predictions(X, table, is_linear, propensity, predictions)
+        fitted = self._predictions(X, table, together, is_linear, propensity, predictions)
         searched = survey if is_searched and table.entities is None else None
         effect = solve(
             table,
@@ -189,11 +191,15 @@ class Study:
         self,
         X: ArrayLike | None,
         table: Table,
+        together: Ints | None,
         is_linear: bool,
         propensity: ArrayLike | None,
         predictions: Mapping[str, ArrayLike],
     ) -> dict[str, Floats]:
-        """Each nuisance, as given or else cross-fitted, with a column for each split."""
+        """Each nuisance, as given or else cross-fitted, with a column for each split.
+
+        Rows that share a code of `together` stay in one fold.
+        """
         y, t = table.y, table.treatment.values
         require_learner("outcome_model", self.outcome_model, X, y)
         require_learner("treatment_model", self.treatment_model, X, t)
@@ -212,7 +218,7 @@ class Study:
         if repeats == 1 and len(given) < len(learners):
             repeats = read_count("repeats", self.repeats)
         seeds = np.random.default_rng(self.seed).integers(2**31, size=repeats).tolist()
-        splits = [Holdout(len(y), seed, table.entities) for seed in seeds]
+        splits = [Holdout(len(y), seed, together) for seed in seeds]
         builtin = NuisanceLearner(self.effort, is_linear, is_randomized=is_known)
         return cross_fit(X, y, t, learners, given, builtin, splits, int(self.folds), self.workers)
 
