@@ -93,8 +93,11 @@ MUTATIONS = [
     ("average-effect", "groups do not share the level", "_tasks/effects/average.py", "(-alpha) / intervals)", "(-alpha))"),
     ("counterfactual known-propensity", "no weight for the new row", WEIGHTED, "below[-1] + self.new_weights(extras)", "below[-1] + 0 * self.new_weights(extras)"),
     ("counterfactual", "each arm has all of alpha", "_tasks/effects/individual.py", "level.per_tail(self.arms)", "level"),
-    ("counterfactual", "the other arm is weighted as all rows", "_tasks/effects/individual.py", "1 / self.chances - 1", "1 / self.chances"),
+    ("counterfactual", "the other arm is weighted as all rows", "_tasks/effects/individual.py", "1 / self.chances - for_others", "1 / self.chances"),
     ("counterfactual estimated-propensity", "the rows are not weighted", "_tasks/effects/individual.py", "weights[rows]) for tail", "0 * weights[rows] + 2) for tail"),
+    ("new-entities within-entities between-entities", "no weight for the new entity", "_tasks/effects/panels.py", "own + rest * part.weights.sum()", "0 * own"),
+    ("within-entities imputed-arms", "entities are weighted by their features alone", "_tasks/effects/panels.py", "for one in self.weightings]", "for one in self.weightings[:1]]"),
+    ("imputed-arms", "entities of one arm are left out of the other", "_tasks/effects/panels.py", "np.append(others, own[~varies])", "np.append(others, 0 * own[~varies])"),
     ("partially-linear", "the dose is not adjusted", "_tasks/effects/average.py", "t - dose", "t - t.mean()"),
 ]
 # fmt: on

@@ -8,9 +8,9 @@ from samples.data import NEW, X, bounds, pred, y
 arm = np.where((np.arange(120) * 0.732051) % 1 < 0.3 + 0.4 * pred, "yes", "no")
 
 
-def fitted(**settings):
+def fitted(entities="auto", **settings):
     model = cs.ConformalEffect(effort="fast", **settings)
-    return model.fit(X, y + (arm == "yes"), treatment=arm)
+    return model.fit(X, y + (arm == "yes"), treatment=arm, entities=entities)
 
 
 def intervals(saved):
@@ -25,4 +25,5 @@ def intervals(saved):
 SAMPLES = {
     "effect": (fitted, intervals),
     "effect-in-a-trial": (lambda: fitted(propensity=0.5), intervals),
+    "effect-in-a-panel": (lambda: fitted(np.arange(120) // 3), intervals),
 }

@@ -117,7 +117,9 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         entities : array-like, "auto" or None
             Whose each row is. Whole entities are then held out, and the promise is for a row of a
             new one. "auto" looks for a key in `X`, and None does not. Rows of new entities by such
-            a key, and rows after the last time in `X`, are marked as uncalibrated.
+            a key, and rows after the last time in `X`, are marked as uncalibrated. Where the
+            treatment varies within entities, given or found, each is compared with itself, which
+            adjusts for all that is constant in it.
         """
         arms, is_searched = read_treatment(treatment, self.treated), isinstance(entities, str)
         if is_searched and entities != "auto":
@@ -136,7 +138,9 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             require_plausible(known_propensity(self.propensity, rows.X), arms.values, units)
         found = find_structure(survey, rows.y, "auto", "auto" if is_searched else None)
         _warn_of_key(found.structure)
-        scheme, t, chances = Arms.train(rows, arms, settings, self.propensity, self.treatment_model)
+        scheme, t, chances = Arms.train(
+            rows, arms, settings, self.propensity, self.treatment_model, found.entities
+        )
         if self.propensity is None:
             overlap = Overlap.of(t, chances[:, None])
             overlap.require_most(t, chances[:, None], arms, columns)

@@ -20,6 +20,7 @@ from coverset._tables.structure.survey import Column, Survey
 from coverset._tables.treatment import Treatment
 from coverset._tasks.effects.average import Moments
 from coverset._tasks.effects.within import (
+    FEWEST_VARYING,
     FixedEffects,
     centred,
     comparable,
@@ -27,7 +28,6 @@ from coverset._tasks.effects.within import (
     slope_within,
 )
 
-_FEWEST_VARYING = 5  # entities that can be compared with themselves
 _BY_CHANCE = 0.01  # how often entities that are alike are taken to differ
 
 
@@ -44,7 +44,7 @@ def with_panel_key(survey: Survey, table: Table, notes: list[str]) -> Table:
         return bool(fdtrc(count - 1, len(t) - count, ratio) < _BY_CHANCE)
 
     def matters(codes: Ints) -> bool:
-        is_varied = len(varies_within(t, codes)) >= _FEWEST_VARYING
+        is_varied = len(varies_within(t, codes)) >= FEWEST_VARYING
         return is_varied and (differs(t, codes) or differs(table.y, codes))
 
     # The search is slow, and most tables have no column for which it could matter.
@@ -63,7 +63,7 @@ def is_panel(table: Table, notes: list[str]) -> bool:
     if table.entities is None:
         return False
     count = len(varies_within(table.treatment.values, table.entities))
-    if count < _FEWEST_VARYING:
+    if count < FEWEST_VARYING:
         how = f"varies within only {count} of the" if count else "is constant within the"
         notes.append(
             f"The treatment {how} entities, so they are compared with each other, and the "
@@ -71,7 +71,7 @@ def is_panel(table: Table, notes: list[str]) -> bool:
         )
         if count:
             warn(notes[-1])
-    return count >= _FEWEST_VARYING
+    return count >= FEWEST_VARYING
 
 
 def compare_within(
@@ -110,7 +110,7 @@ def compare_within(
 
     def among(rows: Ints) -> list[Moments]:
         own, doses = entities[rows], t[rows]
-        if len(varies_within(doses, own)) < _FEWEST_VARYING:
+        if len(varies_within(doses, own)) < FEWEST_VARYING:
             return []
         terms = additive_terms(table.columns, rows, own)
         if is_linear:  # a slope takes up all the confounding that noisy predictions leave
@@ -120,12 +120,12 @@ def compare_within(
         if is_linear:
             return [slope_within(y[rows], doses, design, own) for design in designs]
         asked = (is_wanted & overlap.kept)[rows] & comparable(doses, terms, own)
-        if len(distinct(own[asked])) < _FEWEST_VARYING:
+        if len(distinct(own[asked])) < FEWEST_VARYING:
             return []
         return [imputed_within(y[rows], doses, design, own, asked) for design in designs]
 
     if not (moments := among(rows := np.arange(len(t)))):
-        problem = f"under {_FEWEST_VARYING} entities have rows with likes in the other arm"
+        problem = f"under {FEWEST_VARYING} entities have rows with likes in the other arm"
         raise no_overlap(problem, table.treatment, table.columns)
     weights = np.mean([one.representer for one in moments], axis=0)
     if is_linear:

@@ -29,12 +29,13 @@ from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import row_count, shared_index, take_column, take_rows
 from coverset._tables.treatment import Treatment, read_propensity, with_column
 from coverset._tasks.effects.individual import EffectCalibration
+from coverset._tasks.effects.panels import PanelCalibration
+from coverset._tasks.effects.within import FEWEST_VARYING
 
 Propensity: TypeAlias = float | str | int | Callable[[Any], ArrayLike]
 """The known chance of treatment: one for all rows, a column of X, or a function of X."""
 
 _MOST_HELD_OUT = 0.3
-_CLEAR = 3.0  # standard errors
 
 
 def known_propensity(source: Propensity, X: ArrayLike) -> Floats:
@@ -97,19 +98,32 @@ class ArmModels(Saveable, tag="ArmModels"):
         return [lent, own] if arm else [own, lent]
 
 
-def _warn_if_entities_confound(models: ArmModels, rows: Rows, t: Floats, entities: Ints) -> None:
-    """Whether the error in a held-out row's arm goes with those in its entity's other outcomes."""
-    control, treated = (one.point for one in models.forecasts(rows.X))
-    of_arm, of_outcome = t - models.chances(rows.X), rows.y - np.where(t == 1, treated, control)
-    others = np.bincount(entities, of_outcome)[entities] - of_outcome
-    totals = np.bincount(entities, of_arm * others)
-    if abs(totals.sum()) > _CLEAR * math.hypot(*totals):
+def _calibrate(
+    models: ArmModels, rows: Rows, t: Floats, holdout: Holdout, found: Ints | None
+) -> EffectCalibration:
+    """From the held-out rows, their arms, and their entities by any key that was `found`."""
+
+    def read(some: Ints) -> tuple[Floats, Ints, Floats, list[Forecast]]:
+        return rows.y[some], t[some].astype(int), chances[some], [f.take(some) for f in forecasts]
+
+    chances, forecasts, every = models.chances(rows.X), models.forecasts(rows.X), np.arange(len(t))
+    scores = [model.score for model in models.by_arm]
+    is_known = not isinstance(models.propensity, MeanModel)
+    # One row of each entity is exchangeable with a new entity's row.
+    are_new = rows.entities is not None
+    entities, alike = (rows.entities, holdout.one_of_each()) if are_new else (found, every)
+    plain = EffectCalibration.learn(*read(alike), scores, is_known)
+    if entities is None or is_known:  # known chances leave nothing to confound
+        return plain
+    panel = PanelCalibration.around(plain, *read(every), entities, are_new=are_new)
+    if not panel.is_within and (count := panel.n_entities - panel.n_of_one_arm):
         warn(
-            "The entities differ in both their chance of treatment and their outcome, beyond what "
-            "the features tell. Nothing shows that of a new entity, so effects are biased and "
-            "intervals cover too seldom. Add the features that set entities apart, or ask "
-            "`average_effect`, which compares each with itself."
+            f"The treatment varies within only {count} of the {panel.n_entities:,} held-out "
+            "entities, so they are compared with each other, and the features must hold all that "
+            f"sets them apart. With {FEWEST_VARYING}, as a larger `calibration_size` may give, "
+            "each is compared with itself."
         )
+    return panel
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -130,10 +144,12 @@ class Arms(Scheme, tag="Arms"):
         settings: Settings,
         known: Propensity | None,
         learner: Trainable | None,
+        found: Ints | None,
     ) -> tuple[Self, Floats, Floats]:
-        """The scheme, with the arm and the chance of treatment of each row that calibrates it.
+        """The scheme, with the arm and the chance of treatment of each held-out row.
 
-        The split ignores the outcomes and the arms, as the guarantee needs.
+        The split ignores the outcomes and the arms, as the guarantee needs. It also ignores the
+        entities of a key that was `found`, as new rows are then of the same ones.
         """
         holdout, t = settings.holdout(rows), treatment.values
         # Each arm needs its own calibration rows, and weights leave them worth less.
@@ -155,22 +171,15 @@ class Arms(Scheme, tag="Arms"):
             smaller if settings.estimator is None else None,
             MeanModel.train(learner, *table, settings.budget.name) if known is None else known,
         )
-        if rows.entities is not None:
-            if known is None:
-                _warn_if_entities_confound(models, rows.take(held), t[held], rows.entities[held])
-            held = held[holdout.take(held).one_of_each()]  # exchangeable with a new entity's row
-        X, scores = take_rows(rows.X, held), [model.score for model in models.by_arm]
-        chances, arms = models.chances(X), t[held].astype(int)
+        calibrating, keys = rows.take(held), None if found is None else found[held]
         self = cls(
             problem=Regression(),
             labels=treatment.arms or [],
             models=models,
-            calibration=EffectCalibration.learn(
-                rows.y[held], arms, chances, models.forecasts(X), scores, known is not None
-            ),
+            calibration=_calibrate(models, calibrating, t[held], holdout.take(held), keys),
             trained_on=TrainingRows.of(rows.X, rows.y, training),
         )
-        return self, t[held], chances
+        return self, t[held], models.chances(calibrating.X)
 
     @property
     def estimator(self) -> object:
@@ -178,7 +187,7 @@ class Arms(Scheme, tag="Arms"):
 
     def predict(self, X: ArrayLike) -> Floats:
         control, treated = self.models.forecasts(X)
-        return np.asarray(treated.point - control.point)
+        return self.calibration.corrected_effect(np.asarray(treated.point - control.point))
 
     def guarantee(self, alpha: float, delta: float | None) -> Guarantee:
         require_compatible("weights", *given(delta=delta), weights="ConformalEffect")

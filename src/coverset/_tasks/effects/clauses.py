@@ -4,6 +4,7 @@ from coverset._guarantees.clauses import Clause, define
 
 _DML = "Chernozhukov et al. 2018"
 _UNCONFOUNDED = "rows or their entities are independent draws, there is no hidden confounding"
+_NEAR = "the models that adjust for the features are near the truth"
 
 define(
     average_effect=Clause(
@@ -32,7 +33,30 @@ define(
     estimated_propensity=Clause(
         "Lei and Candes 2021",
         "approximate",
-        premise=_UNCONFOUNDED + ", and the models that adjust for the features are near the truth",
+        premise=f"{_UNCONFOUNDED}, and {_NEAR}",
+    ),
+    new_entities=Clause(
+        "Lee, Barber and Willett 2023",
+        scope=" of new entities, each of which counts once",
+        premise="entities are independent draws",
+    ),
+    within_entities=Clause(
+        "No theorem",
+        "approximate",
+        premise="any hidden confounder is constant within an entity, past outcomes did not steer "
+        f"the treatment, and {_NEAR}",
+    ),
+    imputed_arms=Clause(
+        "No theorem",
+        "approximate",
+        premise="the arms differ in the {one_arm:,} entities that calibrate with one arm only "
+        "as they do in the rest, which no data can show,",
+    ),
+    between_entities=Clause(
+        "Lei and Candes 2021",
+        "approximate",
+        premise="nothing hidden in an entity moves both its treatment and its outcome, which too "
+        f"few had both arms to show or to remove, and {_NEAR}",
     ),
 )
 

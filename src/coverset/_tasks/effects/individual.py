@@ -12,12 +12,12 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints, distinct
+from coverset._core.arrays import Floats, Ints, distinct
 from coverset._core.ranks import Level, read_level
 from coverset._guarantees.guarantee import Guarantee
 from coverset._results.intervals import Intervals
 from coverset._rules.marginal import Marginal
-from coverset._rules.rule import NO_EXTRAS, Extras, Threshold
+from coverset._rules.rule import NO_EXTRAS, Extras, Rule, Threshold
 from coverset._rules.weighted import Weighted
 from coverset._scores.intervals import Forecast, IntervalScore, tail_scores
 from coverset._storage.saveable import Saveable
@@ -31,6 +31,17 @@ _LEAST_CHANCE = 1e-12  # keeps a weight finite, and is too small to leave its in
 def chance_of(arm: int | Ints, propensity: Floats) -> Floats:
     """Each row's chance of this arm, given its chance of treatment."""
     return np.where(arm == 1, propensity, 1 - propensity).clip(_LEAST_CHANCE, 1)
+
+
+def scores_under(
+    arms: Ints, y: Floats, forecasts: Sequence[Forecast], arm_scores: list[IntervalScore]
+) -> Floats:
+    """Each outcome's score under its entry of `arms`, with a row for each tail."""
+    control, treated = (
+        tail_scores(score, y, forecast, past_rounding=True)
+        for score, forecast in zip(arm_scores, forecasts, strict=True)
+    )
+    return np.where(arms == 1, treated, control)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -85,33 +96,51 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         is_known: bool,
     ) -> Self:
         """Score rows that took no part in training. Each arm has a forecast of all of them."""
-        control, treated = (
-            tail_scores(score, y, forecast, past_rounding=True)
-            for score, forecast in zip(arm_scores, forecasts, strict=True)
-        )
-        scores, chances = np.where(arms == 1, treated, control), chance_of(arms, propensity)
+        scores, chances = scores_under(arms, y, forecasts, arm_scores), chance_of(arms, propensity)
         order = np.argsort(scores[0])  # so that a saved score cannot be traced to its row
-        kept = {"scores": scores[:, order], "arms": arms[order], "chances": chances[order]}
-        return cls(arm_scores=arm_scores, is_known=is_known, **kept)
+        return cls(
+            arm_scores=arm_scores,
+            scores=scores[:, order],
+            arms=arms[order],
+            chances=chances[order],
+            is_known=is_known,
+        )
 
-    def _question(self, rows: Bools, weights: Floats, subject: str, arms: int = 1) -> _Question:
-        rules = [Weighted(tail[rows], weights[rows]) for tail in self.scores]
-        clauses = propensity_clause(self.is_known), "counterfactual"
-        return _Question(rules=list(rules), caveats=clauses, subject=subject, arms=arms)
+    def corrected_effect(self, effect: Floats) -> Floats:
+        """The difference of the arms' predictions, less any bias that calibration has shown."""
+        return effect
+
+    def _corrected(self, forecast: Forecast, arm: int, propensity: Floats) -> Forecast:
+        """An arm's forecast, for rows whichever arm they would have had."""
+        return forecast
+
+    def _rules(self, arms: Sequence[int], for_others: bool) -> list[Rule]:
+        """A rule for each tail, by which rows of these `arms` stand for all rows or the others."""
+        rows, weights = np.isin(self.arms, arms), 1 / self.chances - for_others
+        return [Weighted(tail[rows], weights[rows]) for tail in self.scores]
+
+    def _clauses(self) -> tuple[str, ...]:
+        return (propensity_clause(self.is_known),)
+
+    def _question(self, subject: str, *arms: int, for_others: bool = False) -> _Question:
+        rules, clauses = self._rules(arms, for_others), (*self._clauses(), "counterfactual")
+        return _Question(rules=rules, caveats=clauses, subject=subject, arms=len(arms))
 
     @cached_property
     def _of_outcomes(self) -> list[_Question]:
-        subject = "The outcome under this arm"
-        return [self._question(self.arms == arm, 1 / self.chances, subject) for arm in (0, 1)]
+        return [self._question("The outcome under this arm", arm) for arm in (0, 1)]
 
     @cached_property
     def _of_other_arm(self) -> list[_Question]:
-        subject, odds = "In each arm, a row's own effect", 1 / self.chances - 1
-        return [self._question(self.arms == arm, odds, subject) for arm in (0, 1)]
+        subject = "In each arm, a row's own effect"
+        return [self._question(subject, arm, for_others=True) for arm in (0, 1)]
 
     @cached_property
     def _of_both(self) -> _Question:
-        return self._question(self.arms >= 0, 1 / self.chances, "A new row's own effect", arms=2)
+        return self._question("A new row's own effect", 0, 1)
+
+    def _all_corrected(self, forecasts: Sequence[Forecast], propensity: Floats) -> list[Forecast]:
+        return [self._corrected(one, arm, propensity) for arm, one in enumerate(forecasts)]
 
     def guarantee(self, alpha: float) -> Guarantee:
         """What `effect` promises."""
@@ -119,6 +148,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
 
     def outcome(self, forecast: Forecast, arm: int, propensity: Floats, alpha: float) -> Intervals:
         """Intervals for Y(arm), over all rows, whichever arm they would have had."""
+        forecast = self._corrected(forecast, arm, propensity)
         thresholds, promise = self._of_outcomes[arm].solved(alpha, 1 / chance_of(arm, propensity))
         bounds = bounds_at(self.arm_scores[arm], thresholds, forecast)
         return Intervals(*bounds, promise, forecast.point)
@@ -131,6 +161,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         mean of the arms' chances of a miss, so they add up to alpha. Unlike giving alpha / 2 to
         each arm alone, this lets the larger arm's rows steady the smaller one's threshold.
         """
+        forecasts = self._all_corrected(forecasts, propensity)
         weights = 1 / np.column_stack([chance_of(arm, propensity) for arm in (0, 1)])
         thresholds, promise = self._of_both.solved(alpha, weights)
         control, treated = (
@@ -144,6 +175,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         self, forecasts: Sequence[Forecast], y: Floats, arms: Ints, propensity: Floats, alpha: float
     ) -> Intervals:
         """Intervals for Y(1) - Y(0) of rows that had `y` under `arms`."""
+        forecasts = self._all_corrected(forecasts, propensity)
         odds = 1 / chance_of(1 - arms, propensity) - 1
         other = self._by_arm(self._of_other_arm, forecasts, 1 - arms, odds, alpha)
         way = 1 - 2 * arms

@@ -13,6 +13,8 @@ import numpy as np
 from coverset._core.arrays import Bools, Floats, Ints, distinct
 from coverset._tasks.effects.average import Moments, partially_linear
 
+FEWEST_VARYING = 5
+"""How many entities it takes to compare each with itself."""
 _RIDGE = 1e-6  # on terms of size 1; it only settles those that the rows do not
 _MOST_LEVERAGE = 10.0  # the variance of an imputed outcome, over that of a seen one
 

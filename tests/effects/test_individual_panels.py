@@ -1,0 +1,159 @@
+"""One row's outcomes and effect, where it is of an entity that may confound them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from support import assert_mean_is
+
+import coverset as cs
+from coverset._tasks.effects.individual import EffectCalibration
+from coverset._tasks.effects.panels import PanelCalibration
+
+
+def panel(rng, sizes, pull):
+    """Entities, arms and both outcomes. A hidden level moves the outcome, and `pull`s the arm."""
+    entity = np.repeat(np.arange(len(sizes)), sizes)
+    level = rng.normal(size=len(sizes))[entity]
+    t = (rng.random(len(entity)) < expit(pull * level)).astype(int)
+    return entity, t, 2 * level + rng.normal(size=(2, len(entity))) + [[0], [1]]
+
+
+def calibrated(y, t, e, forecasts, entity, are_new=True):
+    plain = EffectCalibration.learn(y, t, e, forecasts, [cs.Absolute()] * 2, False)
+    return PanelCalibration.around(plain, y, t, e, forecasts, entity, are_new=are_new)
+
+
+def level_with(*means, n):
+    return [cs.Forecast(np.full(n, mean)) for mean in means]
+
+
+def slow_reach(y, t, e, entity, arm, for_others, chance, alpha, are_new):
+    """Half the width around forecasts of 0 and the correction, one entity at a time."""
+    members = [np.flatnonzero(entity == one) for one in set(entity)]
+    mixed = [rows for rows in members if len(set(t[rows])) == 2]
+    odds, own = np.where(t, (1 - e) / e, e / (1 - e)), 1 - for_others
+    size = len if are_new else lambda _: 1  # a new entity counts once, and else each row does
+    weightings = [
+        [(y[i], (own + odds[i]) / size(rows)) for rows in members for i in rows if t[i] == arm]
+    ]
+    slope, row_share = 0, 1
+    if len(mixed) >= 5:
+        design = np.column_stack([t - e, *(entity == one for one in set(entity))])
+        slope = np.linalg.lstsq(design[np.hstack(mixed)], y[np.hstack(mixed)])[0][0]
+        errors, row_share = y - slope * (t - e), np.mean([1 / size(rows) for rows in members])
+
+        def seen(entities, arm, own):
+            for rows in entities:
+                same = rows[t[rows] == arm]
+                for i in same:
+                    others = (len(rows) - len(same)) * odds[i] / odds[same].sum()
+                    yield errors[i], (own + others) / size(rows)
+
+        def moments(arm):
+            values, weights = np.transpose(list(seen(mixed, arm, 1)))
+            return np.average(values, weights=weights), np.cov(values, aweights=weights, ddof=0)
+
+        (mean, variance), (other_mean, other_variance) = moments(arm), moments(1 - arm)
+        carried = mean + (errors - other_mean) * (variance / other_variance) ** 0.5
+        centre = slope * (arm - e)
+        carried = (centre + carried).clip(y.min(), y.max()) - centre
+        lacking = [rows for rows in members if arm not in t[rows]]
+        imputed = [(carried[i], 1 / size(rows)) for rows in lacking for i in rows]
+        weightings.append([*seen(members, arm, own), *imputed])
+
+    def threshold(pairs):
+        total = sum(weight for _, weight in pairs)
+        new = row_share * (1 / chance - for_others) + (1 - row_share) * total / len(members)
+        through = {abs(s): sum(w for r, w in pairs if abs(r) <= abs(s)) for s, _ in pairs}
+        return min(s for s in through if through[s] >= (1 - alpha) * (total + new))
+
+    return max(map(threshold, weightings)), slope
+
+
+@pytest.mark.guarantee("new-entities", "within-entities", "imputed-arms", "between-entities")
+@pytest.mark.parametrize(("varies", "are_new"), [(True, True), (False, True), (True, False)])
+@pytest.mark.parametrize("arm", [0, 1])
+def test_intervals_agree_with_the_definition(arm, varies, are_new):
+    rng = np.random.default_rng(0)
+    entity, t, both = panel(rng, rng.integers(1, 7, 30), 1.5)
+    t = t if varies else entity % 2
+    y, e, new = np.choose(t, both), rng.uniform(0.2, 0.8, len(t)), np.array([0.2, 0.5, 0.7])
+    calibration = calibrated(y, t, e, level_with(0.0, 0.0, n=len(t)), 3 * entity, are_new)
+    zero = level_with(0.0, 0.0, n=3)
+    for alpha in (0.23, 0.37, 0.51):
+        outcome = calibration.outcome(zero[arm], arm, new, alpha)
+        given = calibration.effect_given(zero, np.zeros(3), np.full(3, 1 - arm), new, alpha)
+        for i, chance in enumerate(new if arm else 1 - new):
+            reach, slope = slow_reach(y, t, e, entity, arm, False, chance, alpha, are_new)
+            assert outcome.upper[i] == pytest.approx(slope * (arm - new[i]) + reach, abs=1e-4)
+            reach, _ = slow_reach(y, t, e, entity, arm, True, chance, alpha, are_new)
+            assert given.width[i] == pytest.approx(2 * reach, abs=1e-4)
+
+
+@pytest.mark.guarantee("new-entities", "within-entities", "imputed-arms", "between-entities")
+@pytest.mark.parametrize(("pull", "varies"), [(2.5, True), (0, True), (0, False)])
+def test_new_entities_are_covered_though_the_models_took_up_their_levels(pull, varies):
+    rng, trials = np.random.default_rng(0), []
+
+    def draw():
+        entity, t, both = panel(rng, rng.integers(2, 9, 300), pull)
+        return entity, t if varies else entity % 2, both
+
+    for _ in range(80):
+        (_, trained, learnt), (entity, t, both), (key, had, new) = draw(), draw(), draw()
+        means = [learnt[arm, trained == arm].mean() for arm in (0, 1)]
+        known = np.full(len(t), 0.5), level_with(*means, n=len(t))
+        calibration = calibrated(np.choose(t, both), t, *known, entity)
+        even, forecasts = np.full(len(had), 0.5), level_with(*means, n=len(had))
+        given = calibration.effect_given(forecasts, np.choose(had, new), had, even, 0.2)
+        hits = [calibration.outcome(forecasts[k], k, even, 0.2).contains(new[k]) for k in (0, 1)]
+        hits.append(given.contains(new[1] - new[0]))
+        trials.append(np.average(hits, axis=1, weights=1 / np.bincount(key)[key]))
+    for covered in np.transpose(trials):
+        assert_mean_is(covered, 0.803, step=0.05)
+
+
+def fitted(x, t, both, entity):
+    model = cs.ConformalEffect(
+        LinearRegression(), treatment_model=LogisticRegression(), nonconformity="absolute"
+    )
+    return model.fit(x, np.choose(t, both), treatment=t, entities=entity)
+
+
+def test_the_predicted_effect_is_rid_of_the_levels_and_saves(tmp_path):
+    rng = np.random.default_rng(0)
+    (entity, t, both), x = panel(rng, [6] * 300, 1.5), rng.normal(size=(1800, 1))
+    model = fitted(x, t, both, entity)
+    model.save(tmp_path / "a.cset")
+    found = cs.load(tmp_path / "a.cset").predict_interval(x)
+    assert np.array_equal(found.upper, model.predict_interval(x).upper)
+    assert found.prediction == pytest.approx(model.predict(x))
+    assert found.prediction.mean() == pytest.approx(1, abs=0.4)  # the arms differ by 3
+    assert (found.guarantee.kind, found.guarantee.details["entities"]) == ("approximate", 90)
+    assert "which no data can show" in str(found.guarantee)
+
+
+@pytest.mark.guarantee("within-entities")
+@pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
+def test_more_rows_of_a_found_keys_entities_are_covered():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(25):
+        entity, t, both = panel(rng, [30] * 100, 1.5)
+        X = pd.DataFrame({"x": rng.normal(size=3000), "shop_id": entity * 7919 % 1009})
+        model = fitted(X[::2], t[::2], both[:, ::2], "auto")
+        found = model.predict_interval(X[1::2], np.choose(t, both)[1::2], treatment=t[1::2])
+        covered.append(found.contains((both[1] - both[0])[1::2]).mean())
+    assert_mean_is(covered, 0.9, step=0.05)
+    assert "new entities" not in str(found.guarantee)
+
+
+def test_the_guarantee_says_when_entities_cannot_be_compared_with_themselves():
+    rng = np.random.default_rng(0)
+    (entity, t, both), x = panel(rng, [6] * 100, 0), rng.normal(size=(600, 1))
+    assert "too few had both arms" in str(fitted(x, entity % 2, both, entity).guarantee())
+    with pytest.warns(cs.CoverageWarning, match="varies within only . of the 30 held-out"):
+        model = fitted(x, np.where(entity < 8, t, entity % 2), both, entity)
+    with pytest.warns(cs.CoverageWarning, match="30 calibration entities are too few"):
+        assert np.isinf(model.predict_interval(x, alpha=0.02).width).all()
