@@ -13,6 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import coverset as cs
+from coverset._tables.inputs import Inputs
+from coverset.cli.frames import model_frame
+from coverset.cli.tables import read_table
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -181,14 +184,29 @@ def test_sparks_times_beyond_2262_are_unchanged(predict, path):
     assert pq.read_table("out.parquet")["until"].to_pylist() == times
 
 
-@pytest.mark.skipif(not hasattr(pl, "Extension"), reason="older Polars cannot read periods")
-def test_periods_are_refused_with_a_remedy_that_works(run):
-    frame = FRAME[["pred", "y"]].assign(day=FRAME.day.dt.to_period("D"))
-    cs.ConformalRegressor(effort="fast").fit(frame[["day", "pred"]], frame.y).save("model.cset")
-    frame.to_parquet("new.parquet")
-    assert "astype(str)" in run("predict model.cset new.parquet -o out.parquet", 2).err
-    frame.astype({"day": str}).to_parquet("new.parquet")
-    run("predict model.cset new.parquet -o out.parquet")
+@pytest.mark.parametrize(("frequency", "start"), [("Q-MAR", "2024-01-01"), ("h", "2024-01-01T00")])
+def test_periods_are_read_as_their_starts_and_written_back(predict, frequency, start):
+    periods = pd.period_range("2024-01-01", periods=3, freq=frequency).insert(3, pd.NaT)
+    frame = pd.DataFrame({"pred": 1.0, "when": periods})
+    frame.to_parquet("t.parquet")
+    predict("t.parquet -o out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet")[["pred", "when"]], frame)
+    assert predict("t.parquet").out.splitlines()[1].startswith(f"1.0,{start}")
+
+
+def test_fit_finds_the_time_in_periods(run):
+    FRAME[["pred", "y"]].assign(when=FRAME.day.dt.to_period("D")).to_parquet("t.parquet")
+    assert "'when', up to 2024-02-17" in run("fit t.parquet -t y --effort fast -o m.cset").out
+
+
+@pytest.mark.parametrize("held", ["period[Q]", str, "datetime64[s]"])
+def test_a_model_gets_periods_as_it_had_them_at_fit(tmp_path, held):
+    frame = pd.DataFrame({"when": pd.period_range("2024Q1", periods=3, freq="Q")})
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    fitted = frame.apply(lambda one: one.dt.start_time) if "date" in str(held) else frame
+    fitted = fitted.astype(held)
+    found = model_frame(read_table(path), Inputs.of(fitted))
+    pd.testing.assert_frame_equal(found, fitted, check_dtype=held == "period[Q]")
 
 
 def test_lists_need_parquet(predict):

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from polars.io.plugins import register_io_source
 
+from coverset.cli.periods import as_counts, as_starts, frequencies
 from coverset.cli.unpacking import starts_with
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from pyarrow.dataset import Dataset
 
 _ODD_OFFSET = re.compile(r"[-+]\d\d:?(?!00)\d\d")  # such as +05:30, which Polars has no zone for
-_PERIOD = "pandas.period"
 _TABLE_LOGS = {"_delta_log", ".hoodie"}
 
 
@@ -42,25 +42,21 @@ class Columnar:
                     schema, count = file.schema_arrow, file.metadata.num_rows
                     # Polars reads Spark's INT96 times as nanoseconds, which end in the year 2262.
                     has_int96 = any(column.physical_type == "INT96" for column in file.schema)
-                if not has_int96 and _in_known_zones(schema) == schema:
+                if not has_int96 and _in_known_zones(schema) == schema and not frequencies(schema):
                     return cls(path, schema, pl.scan_parquet(path, glob=False), count)
             dataset = _dataset(path)
             return cls(path, dataset.schema, _scan(dataset, name), dataset.count_rows())
 
     @property
-    def periods(self) -> list[str]:
-        """The columns of pandas' periods. Arrow knows that type only once pandas has told it."""
-        return [
-            field.name
-            for field in self.schema
-            if getattr(field.type, "extension_name", None) == _PERIOD
-            or (field.metadata or {}).get(b"ARROW:extension:name") == _PERIOD.encode()
-        ]
+    def periods(self) -> dict[str, str]:
+        """The frequency of each column of pandas' periods. `rows` has the dates of their starts."""
+        return frequencies(self.schema)
 
     def write(self, rows: pl.LazyFrame, target: Path | BinaryIO) -> None:
         """Write `rows`, which have this table's columns, with what Polars does not carry over.
 
-        That is the order of categories, time zones, and pandas' record of its index and its types.
+        That is the order of categories, time zones, periods, and pandas' record of its index and
+        its types.
         """
         declared = self.schema.metadata or {}
         pandas = {key: text for key, text in declared.items() if key.lower().startswith(b"pandas")}
@@ -71,7 +67,12 @@ class Columnar:
             and rows.collect_schema()[field.name] == pl.Categorical
         ]
 
+        dated = pl.selectors.expand_selector(rows, pl.selectors.temporal())
+        periods = {name: frequency for name, frequency in self.periods.items() if name in dated}
+
         def restored(field: pa.Field) -> pa.Field:
+            if field.name in periods:
+                return self.schema.field(field.name)
             if field.name in ordered:
                 index, values = field.type.index_type, field.type.value_type
                 return field.with_type(pa.dictionary(index, values, ordered=True))
@@ -87,7 +88,8 @@ class Columnar:
             return {key.decode(): text.decode() for key, text in entries.items()}
 
         enums = (pl.col(name).cast(pl.Enum(self._levels(name))) for name in ordered)
-        rows.with_columns(enums).sink_parquet(target, metadata=metadata)
+        counts = (as_counts(name, frequency) for name, frequency in periods.items())
+        rows.with_columns(*enums, *counts).sink_parquet(target, metadata=metadata)
 
     def _levels(self, name: str) -> list[str]:
         parts = (batch[name].dictionary for batch in _batches(_dataset(self.path), [name]))
@@ -153,15 +155,24 @@ def _scan(dataset: "Dataset", name: str) -> pl.LazyFrame:
     ) -> Iterator[pl.DataFrame]:
         with _naming(name):
             for batch in _batches(dataset, columns):
-                frame = pl.DataFrame(batch.cast(_in_known_zones(batch.schema)))
+                frame = _frame(batch)
                 if most is not None:
                     frame, most = frame.head(most), most - len(frame)
                 yield frame if wanted is None else frame.filter(wanted)
                 if most is not None and most <= 0:
                     return
 
-    schema = pl.DataFrame(_in_known_zones(dataset.schema).empty_table()).schema
-    return register_io_source(frames, schema=schema)
+    empty = pa.record_batch(
+        [pa.nulls(0, one.type) for one in dataset.schema], schema=dataset.schema
+    )
+    return register_io_source(frames, schema=_frame(empty).schema)
+
+
+def _frame(batch: pa.RecordBatch) -> pl.DataFrame:
+    for name, frequency in frequencies(batch.schema).items():
+        starts = as_starts(batch[name], frequency)
+        batch = batch.set_column(batch.schema.get_field_index(name), name, starts)
+    return pl.DataFrame(batch.cast(_in_known_zones(batch.schema)))
 
 
 def _in_known_zones(schema: pa.Schema) -> pa.Schema:

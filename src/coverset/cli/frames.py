@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
@@ -21,6 +21,9 @@ from coverset._tables.spelling import read_labels
 from coverset._tables.years import Years
 from coverset.cli.cells import are_blank, iso_texts, read_cells
 from coverset.cli.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def describe_inputs(table: Table, X: pl.DataFrame) -> Inputs:
@@ -60,10 +63,6 @@ def model_frame(table: Table, inputs: Inputs, *, is_builtin: bool = False) -> Ar
             )
         return table.matrix(table.frame.columns)
     pairs = [one for one in pairs if one[0] not in inputs.optional or table.find(str(one[0]))]
-    periods = table.source.columnar.periods if table.source.columnar else []
-    if lost := [name for name, kind in pairs if name in periods and kind != "number"]:
-        problem = "it holds pandas' periods, as bare counts. Save them as text, by `.astype(str)`."
-        raise table.error(str(lost[0]), None, problem)
     is_plain = not inputs.levels and all(isinstance(name, str) for name, _ in pairs)
     if inputs.blanks is None or (is_builtin and (is_plain or inputs.library != "pandas")):
         return pl.DataFrame([_of_kind(table, name, kind, inputs) for name, kind in pairs])
@@ -93,6 +92,8 @@ def _plain(table: Table, label: Label, kind: Kind, inputs: Inputs) -> Cells:
         whole = given.cast(pl.Int64, strict=False)  # a float would round a long id
         if whole.null_count() == given.null_count():
             return cells_of(whole.to_list()) if whole.has_nulls() else whole.to_numpy()
+    if subtype == "objects" and (periods := _periods(table, name)) is not None:
+        return cells_of(periods)
     if subtype in ("mixed", "objects") and given.dtype != pl.String:
         return cells_of(given.to_list())
     cells = _of_kind(table, label, kind, inputs)
@@ -121,6 +122,8 @@ def _of_kind(table: Table, label: Label, kind: Kind, inputs: Inputs) -> pl.Serie
             )
     if kind == "number" or kind == "date":
         return table.typed(name, kind)
+    if (periods := _periods(table, name)) is not None:  # it learnt their names, such as 2024Q1
+        return pl.Series(name, periods.astype("string"))
     cells = table.typed(name, None)
     if kind == "text" and blanks is not None:  # the user's own model knows "WD " apart from "WD"
         cells = table.column(name).alias(name).cast(pl.String).replace(blanks, None)
@@ -136,6 +139,16 @@ def _of_kind(table: Table, label: Label, kind: Kind, inputs: Inputs) -> pl.Serie
     if stray := [row for row, label in enumerate(labels) if label not in (False, True, None)]:
         raise table.error(name, stray[0], f"{cells[stray[0]]!r} is neither true nor false.")
     return pl.Series(name, labels, pl.Boolean)
+
+
+def _periods(table: Table, name: str) -> "pd.PeriodIndex | None":
+    """A column as pandas' periods, if the file holds it so."""
+    cells, columnar = table.column(name), table.source.columnar
+    if columnar is None or cells.name not in columnar.periods:
+        return None
+    from coverset.cli.periods import as_periods
+
+    return as_periods(cells, columnar.periods[cells.name])
 
 
 def _respelled_dates(table: Table, cells: pl.Series) -> pl.Series:
