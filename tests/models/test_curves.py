@@ -6,6 +6,7 @@ import pytest
 
 import coverset as cs
 from coverset._models.smoothing import PanelRows, Prior, Smoother, interpolated
+from coverset._models.stacking import PanelMember
 from coverset._tables.structure.series import find_series
 from coverset._tables.structure.survey import Survey
 
@@ -136,6 +137,19 @@ def test_a_promotion_adds_to_the_curves_and_parts_no_series():
     assert set(model.estimator_.panel_.curves.key.names) == {"shop", "item"}
     on, off = (model.predict(X[~is_known].assign(promotion=flag)) for flag in (True, False))
     assert 3.5 < np.mean(on - off) < 4.5
+
+
+def test_many_features_do_not_flatter_the_held_out_curves(monkeypatch):
+    X, y = panel(5, noise=1)
+    features = pd.DataFrame(np.random.default_rng(0).normal(size=(len(y), 100))).add_prefix("x")
+    X, y, seen = X.join(features), y + features.sum(axis=1).to_numpy() / 2, []
+    monkeypatch.setattr(PanelMember, "learn", lambda *given: seen.append(given))
+    is_known = np.random.default_rng(1).random(len(y)) < 0.5
+    model = cs.ConformalRegressor(effort="fast", entity=None).fit(X[is_known], y[is_known])
+    curves, held_out, _, z, _ = next(one for one in seen if len(one[3]) > 350)
+    new, builtin = X[~is_known], model.estimator_
+    errors = curves.predict(new, builtin._encode(new)) - builtin.scale_.forward(y[~is_known])
+    assert 0.85 < np.nanmean(abs(held_out - z)) / np.nanmean(abs(errors)) < 1.15
 
 
 def test_targets_that_seldom_change_cannot_be_read_back():

@@ -99,7 +99,7 @@ class Curves(Saveable, tag="Curves"):
         is_still = np.mean(stated[earlier] == stated[later]) > 0.5
         if backtests is not None:  # none of them may learn an effect from the rows that test it
             earlier, later = (one[np.isin(later, backtests[0][0])] for one in (earlier, later))
-        effects = _passing_effects(X, encoder, features, rows, earlier, later)
+        effects, optimism = _passing_effects(X, encoder, features, rows, earlier, later)
         rows = rows._replace(z=z - (added := _added(effects, features)))
         if (prior := _choose_prior(rows, backtests)) is None:
             return None
@@ -107,6 +107,8 @@ class Curves(Saveable, tag="Curves"):
         values, left_out = smoother.smooth(prior)
         if backtests is not None:
             left_out = _held_out(rows, backtests, [prior])[0]
+        else:  # a row that its curve leaves out has still pulled on the effects
+            left_out = rows.z + optimism * (left_out - rows.z)
         errors = abs(left_out - rows.z)
         blur = np.max([4 * np.nanmedian(errors), np.nanmean(errors) / 2, _BLUR_IF_STILL * is_still])
         values, left_out = rounded(values, blur).astype(np.float32), rounded(left_out, blur)
@@ -132,21 +134,24 @@ def _passing_effects(
     rows: PanelRows,
     earlier: Ints,
     later: Ints,
-) -> LinearMember | None:
-    """A ridge regression of each step in a series on the changes in its features.
+) -> tuple[LinearMember | None, float]:
+    """A ridge regression of each step in a series on the changes in its features, and its optimism.
 
-    Those that change slowly are left out. The curve follows them, and they mislead over long spans.
+    That is how many times more it errs on a step that it has left out.
+    Slow features are ignored. The curve follows them, and they mislead over long spans.
     They are judged as new rows get them, as cross-fitting makes even a shop's own mean change.
     """
     if len(later) < _FEWEST_ROWS:
-        return None
+        return None, 1.0
     some, quiet = sampled(len(later)), replace(encoder, quiet=True)
     earlier, later = earlier[some], later[some]
     before, after = (np.nan_to_num(quiet.encode(take_rows(X, one))) for one in (earlier, later))
     is_quick = (after - before).std(0, float) > _LEAST_CHANGE * after.std(0, float)
     changes = np.nan_to_num(features[later] - features[earlier]) * is_quick
-    steps = rows.z[later] - rows.z[earlier]
-    return LinearMember.fit(changes, steps[:, None], rows.weights[later])[0]
+    steps = (rows.z[later] - rows.z[earlier])[:, None]
+    effects, left_out = LinearMember.fit(changes, steps, rows.weights[later])
+    apart, own = (abs(one - steps).mean() + 1e-12 for one in (left_out, effects.predict(changes)))
+    return effects, float(apart / own)
 
 
 def _added(effects: LinearMember | None, features: Matrix) -> Floats:
