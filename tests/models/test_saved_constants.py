@@ -20,7 +20,11 @@ pytestmark = pytest.mark.filterwarnings(
 )
 VERSION_1 = Path(__file__).parents[1] / "saved" / "version-1"
 PACKAGES = ("_models", "_schemes.full", "_schemes.online", "_diagnostics.monitors")
-NO_SETTINGS = ("VARIANCES", "TIE_STREAM")  # a count of columns, and the name of some draws
+NO_SETTINGS = (
+    "VARIANCES",
+    "MOMENTS",
+    "TIE_STREAM",
+)  # counts of columns, and the name of some draws
 
 
 def changed(value):

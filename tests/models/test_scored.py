@@ -21,7 +21,6 @@ from coverset._core.holdout import Holdout
 from coverset._models import fitting
 from coverset._models.effort import EFFORTS, Stages
 from coverset._models.fitting import NONCONFORMITIES
-from coverset._models.process import VARIANCES
 from coverset._models.regressor import BuiltinRegressor
 from coverset._scores.intervals import CQR, Absolute, Normalized
 
@@ -270,7 +269,7 @@ def test_no_member_learns_a_rows_target_from_its_own_entity_or_time(structure):
         model = BuiltinRegressor()
         outputs, rows = model.cross_fit(X, y, None, holdout, effort, Stages())
         z = model.scale_.forward(y[rows])
-        guesses = outputs.by_member | {"nearest": outputs.neighbourhoods[:, VARIANCES:]}
+        guesses = outputs.by_member | {"nearest": outputs.neighbourhoods.targets}
         return [np.std(guess[:, 0] - z) / z.std() for guess in guesses.values()]
 
     by_row, apart = errors(Holdout(200)), errors(Holdout(200, **{structure: units}))

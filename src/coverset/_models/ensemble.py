@@ -14,7 +14,7 @@ from coverset._models.boosting import BoostedTrees, takes_every_core
 from coverset._models.effort import Effort, Stages
 from coverset._models.linear import LinearMember
 from coverset._models.network import Loss, Networks
-from coverset._models.process import GaussianProcess
+from coverset._models.process import GaussianProcess, Neighbourhoods
 from coverset._models.table import Matrix
 from coverset._models.threads import aside
 from coverset._storage.saveable import Saveable
@@ -33,7 +33,7 @@ class MemberOutputs(NamedTuple):
 
     features: Matrix
     by_member: dict[str, Floats]
-    neighbourhoods: Floats | None = None  # see `LocalProcess.neighbourhoods`
+    neighbourhoods: Neighbourhoods | None = None
     asides: Floats | None = None  # see `Objective`
     handicaps: Floats | float = 1.0  # by which a row's errors grow where it lacks a member
 
@@ -101,7 +101,7 @@ class Ensemble(Saveable, tag="Ensemble"):
             self.dense = _leading(grow_trees(), _MOST_DENSE_FEATURES)
         dense, asides = features[:, self.dense], None
 
-        def learn_process() -> tuple[GaussianProcess, Floats, Floats] | None:
+        def learn_process() -> tuple[GaussianProcess, Floats, Neighbourhoods] | None:
             is_enough = n >= _FEWEST_ROWS["process"] and all(len(train) > 1 for train, _ in folds)
             if effort.kernel_steps and is_enough:
                 return GaussianProcess.fit(dense, target, weights, holdout, effort)

@@ -1,30 +1,36 @@
 """A Gaussian process, solved exactly within overlapping cells of nearby rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.holdout import Holdout
+from coverset._models.cells import cell_centres, cell_members
 from coverset._models.effort import Effort
-from coverset._models.inducing import FEWEST_ROWS, inducing_rows
+from coverset._models.inducing import inducing_rows
 from coverset._models.kernel import Covariance, inverse, lifted, squared_distances, whitening
+from coverset._models.moments import MOMENTS, central, left_out_moments, moment_aims
 from coverset._models.scaling import FeatureScaler
 from coverset._models.table import Matrix
 from coverset._models.threads import in_halves, stop_if_abandoned
 from coverset._storage.saveable import Saveable
 
-VARIANCES = 3
-"""How many columns of a neighbourhood precede the neighbours' targets."""
-
-_CORE_SHARE = 0.45  # of a cell's rows; the others are its margin, owned by the cells around it
+VARIANCES = 3  # the first columns of a neighbourhood
 _ROWS_A_FEATURE, _MOST_FOLDED_ROWS = 150, 4_000  # beyond either, a covariance hardly overfits
 _RIDGE = 1e-3  # of the noise; inducing rows that nearly coincide would get huge duals
 _MISSED_SHARE = 0.1
 _BLOCK_ROWS = 24  # predicted at once, so that their covariances stay in the cache
+
+
+class Neighbourhoods(NamedTuple):
+    """`clues` to how hard each row is, and its nearest rows' `targets` if the process holds any."""
+
+    clues: Floats
+    targets: Floats
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +51,7 @@ class LocalProcess(Saveable, tag="LocalProcess"):
     averaged: int = 8
     variance_floor: float = 0.1  # as a share of the noise
     digits: int = 10  # neighbours tie if their correlations with a row agree this far
+    moments: list[Floats] = field(default_factory=list)  # duals of `moment_aims`, for no `target`
 
     @classmethod
     def fit(
@@ -70,26 +77,30 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         covariance = Covariance.learn(views[:, learning], target[learning], steps, rng)
         points = covariance.embed(views)
         places = covariance.flattened(points)
-        centres = _centres(places, cell_rows, rng)
+        centres = cell_centres(places, cell_rows, rng)
         basis = features if cls._holds_rows else inducing_rows(features, places, scaler, draws, rng)
         self = cls(scaler, covariance, basis, None, centres, [], [], neighbours)
         self.target = target[:, 0] if neighbours and self._holds_rows else None
-        left_out, around = self._blank(len(target), target.shape[1], True)
-        owners, cells = _cells(places, centres, cell_rows)
+        owners, cells = cell_members(places, centres, cell_rows)
         bases = cells
         if basis is not features:
-            _, bases = _cells(covariance.flattened(self._points), centres, cell_rows * draws)
+            _, bases = cell_members(covariance.flattened(self._points), centres, cell_rows * draws)
         self.cells = [cell.astype(np.int32) for cell in bases]
         self.duals = [np.empty(0)] * len(cells)
+        if neighbours and not self._holds_rows:
+            self.moments = [np.empty(0)] * len(cells)
+        left_out, around = self._blank(len(target), target.shape[1], True)
 
         def solve(k: int) -> None:
             stop_if_abandoned()
             similar = self._similarity(points[:, cell := cells[k]], k)
-            errors = self._solve(similar, target[cell], covariance.noise / weights[cell], k)
+            precision = self._solve(similar, target[cell], covariance.noise / weights[cell], k)
             own = np.flatnonzero(owners[cell] == k)
-            left_out[cell[own]] = target[cell[own]] - errors[own]
+            left_out[cell[own]] = target[cell[own]] - _errors(precision, target[cell])[own]
             if neighbours:
-                around[cell[own]] = self.neighbourhoods(similar[own], k)
+                around[cell[own], : VARIANCES + self._nearest_count] = self._near(similar[own], k)
+            if self.moments:
+                around[cell[own], -MOMENTS:] = left_out_moments(precision, target[cell], own)
             self._fill(left_out, around, np.setdiff1d(np.flatnonzero(owners == k), cell), points, k)
 
         if is_alone:
@@ -102,14 +113,12 @@ class LocalProcess(Saveable, tag="LocalProcess"):
     def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
         """Learn the duals of cell `k`, whose rows have these covariances with its basis.
 
-        It gives their leave-one-out errors, and changes `similar` so that none sees itself.
+        It gives their inverse covariance, and changes `similar` so that none sees itself.
         """
         precision = inverse(similar + np.diag(noise))
-        dual = precision @ target
-        self._keep(k, dual)
+        self._keep(k, precision @ target)
         np.fill_diagonal(similar, -1)
-        # Rasmussen and Williams (2006), equation 5.12.
-        return np.asarray(dual / precision.diagonal()[:, None])
+        return precision
 
     def _keep(self, k: int, dual: Floats) -> None:
         self.duals[k] = dual if dual.shape[1] == 1 else dual.astype(np.float32)
@@ -124,7 +133,12 @@ class LocalProcess(Saveable, tag="LocalProcess"):
             self._fill(means, around, (owners == k).nonzero()[0], points, k)
         return means, around
 
-    def neighbourhoods(self, similar: Floats, k: int) -> Floats:
+    def parted(self, around: Floats) -> Neighbourhoods:
+        """The neighbourhoods that `fit` or `predict` gave, by their kind of column."""
+        clues = around.shape[1] - self._nearest_count
+        return Neighbourhoods(around[:, :clues], around[:, clues:])
+
+    def _near(self, similar: Floats, k: int) -> Floats:
         """Three log variances, then the targets of the nearest rows of cell `k`, nearest first.
 
         `similar` holds covariances with the cell's rows. Each variance is the prior's, less: what
@@ -179,16 +193,20 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         return similar
 
     def _blank(self, rows: int, outputs: int, neighbours: bool) -> tuple[Floats, Floats]:
-        width = (VARIANCES + self._nearest_count) * (neighbours and self.neighbours > 0)
-        return np.empty((rows, outputs)), np.empty((rows, width))
+        width = VARIANCES + (MOMENTS if self.moments else self._nearest_count)
+        return np.empty((rows, outputs)), np.empty(
+            (rows, width * (neighbours and self.neighbours > 0))
+        )
 
     def _fill(self, means: Floats, around: Floats, rows: Ints, points: Floats, k: int) -> None:
         """Write the means and neighbourhoods that cell `k` gives to some rows of `points`."""
         for part in blocks(len(rows), 4 * _BLOCK_ROWS):
             similar = self._similarity(points.take(block := rows[part], axis=1), k)
-            means[block] = similar @ self.duals[k]
+            means[block] = mean = similar @ self.duals[k]
             if around.shape[1]:
-                around[block] = self.neighbourhoods(similar, k)
+                around[block, : VARIANCES + self._nearest_count] = self._near(similar, k)
+            if around.shape[1] and self.moments:
+                around[block, -MOMENTS:] = central(mean, similar @ self.moments[k])
 
 
 @dataclass(eq=False, repr=False)
@@ -213,11 +231,16 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
         missed = np.maximum(self.covariance.signal - explained.diagonal(), 0)
         explained.flat[:: len(explained) + 1] += noise + _MISSED_SHARE * missed
         precision = inverse(explained)
-        dual = precision @ target
-        self._keep(k, whitener.T @ (whitened @ dual))
-        return np.asarray(dual / precision.diagonal()[:, None])
 
-    def neighbourhoods(self, similar: Floats, k: int) -> Floats:
+        def duals(aims: Floats) -> Floats:
+            return whitener.T @ (whitened @ (precision @ aims))
+
+        self._keep(k, duals(target))
+        if self.moments:
+            self.moments[k] = duals(moment_aims(target, _errors(precision, target)))
+        return precision
+
+    def _near(self, similar: Floats, k: int) -> Floats:
         """The log variances alone, by the mean covariance with the nearest one, few and many."""
         counts = np.minimum((1, self.averaged, self.neighbours), similar.shape[1])
         nearest = np.sort(similar)[:, : -counts[-1] - 1 : -1]
@@ -237,7 +260,7 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
     @classmethod
     def fit(
         cls, features: Matrix, target: Floats, weights: Floats, holdout: Holdout, effort: Effort
-    ) -> tuple[Self, Floats, Floats]:
+    ) -> tuple[Self, Floats, Neighbourhoods]:
         """The model, and the predictions and (for one output) neighbourhoods of held-out rows."""
         rng, folds = np.random.default_rng(holdout.seed), holdout.folds(effort.folds)
         neighbours = LocalProcess.neighbours * (target.shape[1] == 1)
@@ -266,54 +289,26 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
                 for train, held in folds
             ]
             means, around = map(np.vstack, zip(*parts, strict=True))
-            return cls([fit(rows, every, steps, neighbours)[0]]), means, around
+            member = fit(rows, every, steps, neighbours)[0]
+            return cls([member]), means, member.parted(around)
         if len(rows) >= min(_ROWS_A_FEATURE * max(features.shape[1], 10), _MOST_FOLDED_ROWS):
             member, means, around = fit(rows, every, steps, neighbours)
-            return cls([member]), means, around
+            return cls([member]), means, member.parted(around)
         folds, means = holdout.take(rows).folds(effort.folds), np.empty_like(target[rows])
         fits = in_halves(
             lambda k: fit(rows, folds[k][0], steps * 3 // 5, 0 if k else neighbours, k), len(folds)
         )
         for (_, held), (_, left_out, _) in zip(folds, fits, strict=True):
             means[held] = left_out[held]
-        return cls([member for member, _, _ in fits]), means, fits[0][2]
+        return cls([member for member, _, _ in fits]), means, fits[0][0].parted(fits[0][2])
 
-    def predict(self, features: Matrix, neighbours: bool) -> tuple[Floats, Floats]:
+    def predict(self, features: Matrix, neighbours: bool) -> tuple[Floats, Neighbourhoods]:
         """As `LocalProcess.predict`. The first member alone gives neighbourhoods."""
         answers = [member.predict(features, neighbours) for member in self.members]
-        return np.add.reduce([means for means, _ in answers]) / len(answers), answers[0][1]
+        means = np.add.reduce([means for means, _ in answers]) / len(answers)
+        return means, self.members[0].parted(answers[0][1])
 
 
-def _centres(places: Floats, cell_rows: int, rng: np.random.Generator) -> Floats:
-    """A few rounds of k-means. Each centre is the mean of many rows."""
-    if len(places) <= 2 * cell_rows:
-        return np.asarray(places.mean(axis=0, keepdims=True))
-    centres = rng.choice(places, int(len(places) / (_CORE_SHARE * cell_rows)) + 1, replace=False)
-    for _ in range(8):
-        owners, _ = _nearest(places, centres)
-        kept = np.flatnonzero(np.bincount(owners) >= FEWEST_ROWS)
-        centres = np.array([places[owners == k].mean(axis=0) for k in kept])
-    return centres
-
-
-def _cells(places: Floats, centres: Floats, cell_rows: int) -> tuple[Ints, list[Ints]]:
-    """Each row's nearest centre, and each centre's rows: its own, then those it nearly owns."""
-    (owners, own_gaps), cells, places = _nearest(places, centres), [], lifted(places)
-    for k, centre in enumerate(lifted(centres)):
-        gaps = squared_distances(centre[None], places)[0] - own_gaps
-        gaps[owners == k] = -np.inf
-        size = int(np.clip(np.count_nonzero(owners == k), cell_rows, 2 * cell_rows))
-        if len(centres) == 1 or size > len(gaps):
-            size = len(gaps)
-        near = np.flatnonzero(gaps <= np.partition(gaps, size - 1)[size - 1])
-        cells.append(near[np.argsort(gaps[near], kind="stable")[:size]])
-    return owners, cells
-
-
-def _nearest(places: Floats, centres: Floats) -> tuple[Ints, Floats]:
-    """Each place's nearest centre, and the squared distance to it."""
-    owners, least, centres = np.empty(len(places), np.intp), np.empty(len(places)), lifted(centres)
-    for rows in blocks(len(places), 2**10):
-        gaps = squared_distances(lifted(places[rows]), centres)
-        owners[rows], least[rows] = gaps.argmin(axis=1), gaps.min(axis=1)
-    return owners, least
+def _errors(precision: Floats, target: Floats) -> Floats:
+    """Each row's leave-one-out error: Rasmussen and Williams (2006), equation 5.12."""
+    return np.asarray(precision @ target / precision.diagonal()[:, None])

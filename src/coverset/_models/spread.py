@@ -11,7 +11,6 @@ from coverset._core.arrays import Floats, Ints
 from coverset._core.holdout import Holdout, held_rows
 from coverset._models.ensemble import MemberOutputs
 from coverset._models.network import Loss, Networks
-from coverset._models.process import VARIANCES
 from coverset._models.scaling import Reals
 from coverset._models.shape import ShapeLine
 from coverset._models.size import ResidualSize
@@ -127,9 +126,9 @@ class Spread(Saveable, tag="Spread"):
             # The first member is the linear model, whose gap would drown those of the others.
             columns += [*gaps.T, log_size(gaps[:, 1:] if gaps.shape[1] > 1 else gaps)]
         if (around := outputs.neighbourhoods) is not None:
-            columns += [*around[:, :VARIANCES].T]
-        if around is not None and around.shape[1] > VARIANCES:
-            gaps = around[:, VARIANCES:] - pred[:, None]
+            columns += [*around.clues.T]
+        if around is not None and around.targets.shape[1]:
+            gaps = around.targets - pred[:, None]
             nearest = gaps[:, : self.neighbours_spanned]
             columns += [nearest.min(axis=1), nearest.max(axis=1)]
             for count in self.neighbours_averaged:

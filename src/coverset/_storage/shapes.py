@@ -48,7 +48,7 @@ RULES = {
     "Inputs": "width =f; names f; kinds f",
     "LinearMember": "centre f; limits 2 f; slopes f o; intercept o",
     "LocalProcess": "scaler.centre f; scaler.gapped g; covariance.mixing 2 f+g _; features n f; "
-    "target n; centres c f+f+g+g; cells c + 0..n; duals c + o",
+    "target n; centres c f+f+g+g; cells c + 0..n; duals c + o; moments _ + 3",
     "LogRatio": "slopes f; trees.feature _ 0..f",
     "MeanGap": "knots +; knots k; factors k",
     "Networks": "scaler.centre f; waved _ 0..f; limits 2 _",
@@ -103,7 +103,10 @@ def _holds_a_scheme(state: State) -> bool:
 
 _OTHERS: dict[str, Callable[[State], bool]] = {
     "Networks": _layers_chain,
-    "LocalProcess": lambda s: list(map(len, s["cells"])) == list(map(len, s["duals"])),
+    "LocalProcess": lambda s: all(
+        list(map(len, duals)) == list(map(len, s["cells"]))
+        for duals in (s["duals"], s.get("moments") or s["duals"])
+    ),
     "Pool": lambda s: len(s["product_weights"]) == sum(map(len, s["member_weights"])),
     "BuiltinClassifier": _encoder_feeds_ensemble,
     "BuiltinRegressor": _encoder_feeds_ensemble,
