@@ -149,7 +149,6 @@ class HeldOutEstimator(Estimator):
         like, deployment, _ = deploy_trained(problem, rows, settings)
         return self._keep(like, deployment, rows.X, y, settings)
 
-    @warns_once
     def update(
         self, X: ArrayLike, y: ArrayLike, *, alpha: Alpha | None = None, **arguments: ArrayLike
     ) -> Self:
@@ -161,12 +160,18 @@ class HeldOutEstimator(Estimator):
         Parameters
         ----------
         X, y
-            Rows that are new since `fit`, with their truths. They may be a log that has grown:
-            the batches that it repeats are skipped, with a warning.
+            Rows that are new since `fit`, with their truths. They may be a log that has grown
+            or, with a time, a rolling window: the rows that it repeats are skipped, with a warning.
         alpha : float or list of float, optional
             The levels to adapt, beside those named before. At first the default is 0.1.
         """
-        fitted, X = self._fitted, self._matched(self._joined(X, arguments))
+        self._take_in(self._joined(X, arguments), y, alpha)
+        return self
+
+    @warns_once
+    def _take_in(self, X: ArrayLike, y: ArrayLike, alpha: Alpha | None) -> Ints:
+        """Update, and say which of the rows were new."""
+        fitted, X = self._fitted, self._matched(X)
         problem, rows, settings = self._read(X, y, {}, fitted)
         require_rows("y", len(rows.y))
         require_compatible("update", *problem.options, *given(per_class=settings.per_class))
@@ -176,17 +181,11 @@ class HeldOutEstimator(Estimator):
         if self.estimator is None:
             self._predict(X)  # for what it says of their cells, as the streams learn in silence
         alphas = [] if alpha is None else np.ravel(alpha).tolist()
-        adapter = (fitted.adapter or Adapter()).updated(
+        adapter, new = (fitted.adapter or Adapter()).updated(
             like, fitted.deployment, rows, settings, alphas
         )
         self._learnt = replace(fitted, adapter=adapter, deployment=fitted.deployment.after(X))
-        return self
-
-    def _new_rows(self, X: ArrayLike, y: ArrayLike) -> Ints:
-        """Which rows `update` would take in."""
-        fitted = self._fitted
-        rows = self._read(self._matched(self._joined(X, {})), y, {}, fitted)[1]
-        return (fitted.adapter or Adapter()).new_rows(fitted.deployment, rows)
+        return new
 
     @property
     def _adapted_levels(self) -> list[float]:

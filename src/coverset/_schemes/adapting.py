@@ -102,26 +102,6 @@ class Adapter(Saveable, tag="Adapter"):
             return stream.guarantee
         return following_guarantee(alpha) if self._leader(alpha) else None
 
-    def new_rows(self, deployment: Deployment, rows: Rows) -> Ints:
-        """Which rows are of no batch that was taken in. Some must be."""
-        clock = deployment.structure._clock
-        new = self.taken.new_rows(rows.X, rows.y, None if clock is None else clock.read(rows.X))
-        if not len(new):
-            raise ValueError("These very rows were taken in before. Give only truths that are new.")
-        return new
-
-    def _warn_of_repeats(self, new: Rows, given: int) -> None:
-        if (count := len(new.y)) < given:
-            warn(
-                f"{given - count:,} of these {given:,} rows were taken in before, and are skipped."
-            )
-        if self.taken.may_hold(new.X, new.y):
-            warn(
-                f"Many of the {count:,} rows taken in now look like earlier ones, and count again: "
-                "an earlier batch is skipped only if it is whole, unchanged and in one piece. Give "
-                "only the new rows, or the earlier log with them at its start or end."
-            )
-
     def updated(
         self,
         like: HeldOutScheme,
@@ -129,19 +109,22 @@ class Adapter(Saveable, tag="Adapter"):
         rows: Rows,
         settings: Settings,
         alphas: list[float],
-    ) -> Self:
-        """A copy that has learnt from the new rows, as if it answered them all before any truth."""
+    ) -> tuple[Self, Ints]:
+        """A copy that has learnt from the new rows, and their places among those given.
+
+        It learns as if it had answered them all before any truth.
+        """
         if isinstance(like.problem, Classification):
             _require_known(rows.y, like.problem.classes)
-        new = self.new_rows(deployment, rows)
-        taken, given, rows = self.taken.after(rows.X, rows.y, new), len(rows.y), rows.take(new)
-        self._warn_of_repeats(rows, given)
-        self = replace(deepcopy(self), taken=taken, latest_truths=len(rows.y))
-        self.squared_sizes += len(rows.y) ** 2
-        if (clock := deployment.structure._clock) is not None:
+        times = clock.read(rows.X) if (clock := deployment.structure._clock) else None
+        taken, new = self.taken.take_in(rows.X, rows.y, times)
+        self = replace(deepcopy(self), taken=taken, latest_truths=len(new))
+        self.squared_sizes += len(new) ** 2
+        if times is not None:
             # Within one time the file's order is no order, and a window may hold only part of it.
-            shuffled = np.random.default_rng(settings.seed).permutation(len(rows.y))
-            rows = rows.take(np.lexsort([shuffled, clock.read(rows.X)]))
+            shuffled = np.random.default_rng(settings.seed).permutation(len(new))
+            new = new[np.lexsort([shuffled, times[new]])]
+        rows = rows.take(new)
         levels = [*dict.fromkeys([*self.streams, *(float(read_rate("alpha", a)) for a in alphas)])]
         levels, series, delay = levels or [0.1], _series(like, rows.X), len(rows.y)
         with muted():
@@ -150,7 +133,7 @@ class Adapter(Saveable, tag="Adapter"):
                 for alpha in levels:
                     sets = self.streams.setdefault(alpha, OnlineSets(alpha=alpha, classes=classes))
                     sets.replay(rows.y, proba, delay=delay, series=series)
-                return self
+                return self, new
             self._learn_support(like, rows.y, settings)
             answers = each(deployment.answer(like, rows.X, Question(levels), levels))
             for alpha, found in zip(levels, answers, strict=True):
@@ -162,7 +145,7 @@ class Adapter(Saveable, tag="Adapter"):
                     widest = mover.intervals(found, stream) if stream else found
                 self._learn_intervals(found, rows.y, mover, settings)
         _warn_of_other_units(rows.y, widest, min(levels))
-        return self
+        return self, new
 
     def _learn_support(self, like: HeldOutScheme, y: Floats, settings: Settings) -> None:
         self.is_whole = (self.is_whole if self.streams else _is_whole(like)) and not (y % 1).any()

@@ -66,6 +66,7 @@ RULES = {
     "SetCalibration": "classes c; rules.class_weights c",
     "ShapeLine": "ends 2; limits 2 4; slopes 4 4; intercept 4",
     "SizeLine": "scaler.centre f; scaler.gapped g; slopes f+g+1",
+    "Spans": "starts +; starts s; sizes s; hashes s",
     "Spread": "levels l; shape l+l",
     "StandIns": "scores + n; arms n 0..2; own n; others n",
     "TableEncoder": "columns c; scalings c 2 _",

@@ -33,7 +33,7 @@ def update(
 
     `coverset update price.cset last_week.csv`
 
-    Rows whose truth is blank are left out, and so are earlier batches that a grown log repeats.
+    Rows whose truth is blank are left out, and so are those that a log repeats from earlier ones.
     The model is not trained again.
     """
     from coverset._core.errors import muted
@@ -62,11 +62,9 @@ def update(
     y = read_input(rows, "y", kind, [column], known)
     with muted():
         losses = question.ask(rows)[0].losses(y)
-        with rows.naming(y=column):
-            new = model._new_rows(question.inputs(rows)["X"], y)  # type: ignore[arg-type]
     earlier = model.describe()["truths_taken_in"] or 0
     with rows.naming(y=column), warnings.catch_warnings(record=True) as doubts:
-        model.update(question.inputs(rows)["X"], y, alpha=levels)  # type: ignore[arg-type]
+        new = model._take_in(question.inputs(rows)["X"], y, levels)  # type: ignore[arg-type]
     for doubt in doubts:
         warnings.warn(doubt.message, stacklevel=1)
     is_doubted = any(doubt.category is cs.UnitsWarning for doubt in doubts)
