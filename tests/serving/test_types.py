@@ -91,14 +91,14 @@ def test_a_model_of_polars_gets_its_types_from_a_file(tmp_path):
 
 
 def test_text_is_refused_for_objects_that_it_cannot_stand_for(tmp_path):
-    table = pd.DataFrame({"month": pd.period_range("2020-01", periods=3, freq="M"), "x": 1.5})
+    table = pd.DataFrame({"tags": [[1], [2], [3]], "x": 1.5})
     table.to_csv(path := tmp_path / "table.csv", index=False)
     inputs = Inputs.of(table)
-    with pytest.raises(ValueError, match="row 2: it has the text '2020-01' in the column 'month'"):
+    with pytest.raises(ValueError, match=r"row 2: it has the text '\[1\]' in the column 'tags'"):
         model_frame(read_table(path), inputs)
     with pytest.raises(cs.InputError, match="text cannot stand for"):
-        inputs.matched({"month": "2020-01", "x": 1}, "it")
-    inputs.unused = ["month"]
+        inputs.matched({"tags": "[1]", "x": 1}, "it")
+    inputs.unused = ["tags"]
     assert len(model_frame(read_table(path), inputs)) == 3
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from coverset._core.arrays import Floats, Ints, distinct, first_true
 from coverset._core.errors import InputError, warn
-from coverset._core.frames import is_pandas
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Texts, cells_of
 from coverset._tables.parsers import as_moments
+from coverset._tables.periods import frequency_of, starts_of
 from coverset._tables.readings import Reading, tell_doubt
 from coverset._tables.years import Years, doubt_of_order
 
@@ -28,9 +28,7 @@ def read_times(
 
     Without `years`, the cells themselves say how short years are read.
     """
-    if is_pandas(values) and str(values.dtype).startswith("period"):
-        values = values.dt.to_timestamp()
-    cells = cells_of(values)
+    cells = starts_of(values) if frequency_of(values) else cells_of(values)
     if (reading := Reading.of_type(cells)) is None:
         column = Texts.of(name, cells)
         if years is None and (doubt := doubt_of_order(column.texts)):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 import narwhals.stable.v2 as nw
 
 from coverset._core.frames import is_pandas
+from coverset._tables.periods import frequency_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +23,7 @@ Holder: TypeAlias = Literal["objects", "nullable"]
 """How pandas holds the cells, if not in their usual type."""
 Gap: TypeAlias = Literal["None", "NA", "NaT", "empty"]
 """What stands for a blank, if not NaN."""
-LevelType: TypeAlias = Literal["days", "times", "bins"]
+LevelType: TypeAlias = Literal["days", "times", "bins", "periods"]
 """What categories are, where their keys are only their text."""
 
 ZONE = re.compile(r"(?!dateutil)[\w+:-]+(/[\w+-]+)*")  # pandas takes dateutil/... as a path
@@ -43,11 +44,16 @@ _OBJECTS: dict[str, tuple[Kind, Subtype | None]] = {
     "datetime": ("date", None),
     "timedelta": ("date", "duration"),
 }
-_LEVELS: dict[str, LevelType] = {"date": "days", "datetime64": "times", "interval": "bins"}
+_LEVELS: dict[str, LevelType] = {
+    "date": "days",
+    "datetime64": "times",
+    "interval": "bins",
+    "period": "periods",
+}
 
 
 class ColumnType(NamedTuple):
-    """A column's type. A time's `zone` is a name or an offset."""
+    """A column's type. A time's `zone` is a name or an offset, and periods have a `frequency`."""
 
     kind: Kind
     subtype: Subtype | None = None
@@ -55,15 +61,19 @@ class ColumnType(NamedTuple):
     holder: Holder | None = None
     gap: Gap | None = None
     level_type: LevelType | None = None
+    frequency: str = ""
 
 
 def type_of(column: "Series[IntoSeries]") -> ColumnType:
     """The type of a column or, for one of objects, that of its cells."""
     dtype, native = column.dtype, column.to_native()
+    frequency = frequency_of(native)
     if is_pandas(native) and native.dtype == object:
-        return _of_objects(native)
+        return _of_objects(native)._replace(frequency=frequency)
     if is_pandas(native) and native.dtype == "category":
-        return _of_categories(native.dtype)
+        return _of_categories(native.dtype)._replace(frequency=frequency)
+    if frequency:
+        return ColumnType("text", "objects", frequency=frequency)
     own = getattr(native, "dtype", None)
     subtype = "integer" if dtype.is_integer() else _SUBTYPES.get(type(dtype).__name__)
     is_nullable = type(getattr(own, "na_value", None)).__name__ == "NAType"

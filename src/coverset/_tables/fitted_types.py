@@ -14,6 +14,7 @@ from coverset._core.arrays import Floats
 from coverset._core.errors import InputError
 from coverset._core.types import Label
 from coverset._tables.columns import Cells
+from coverset._tables.records import read_periods
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,9 +34,10 @@ def fitted_frame(
 
     kinds, typed = dict(zip(inputs.names or (), inputs.kinds or (), strict=True)), {}
     for name, cells in columns.items():
+        read = _TYPES[kinds[name]]
         if not is_builtin and inputs.subtypes.get(name) == "objects" and name not in inputs.unused:
-            _refuse_text(name, cells)
-        typed[name] = _TYPES[kinds[name]](name, cells, inputs)
+            read = _objects
+        typed[name] = read(name, cells, inputs)
         if inputs.holders.get(name) == "objects" and not is_builtin:
             typed[name] = _as_objects(name, pd.Series(typed[name]), inputs)
     frame = pd.DataFrame(typed)
@@ -58,7 +60,10 @@ def _outside_pandas(frame: "pd.DataFrame", inputs: "Inputs") -> object:
     return table.with_columns(nw.col(str(n)).cast(dtype) for n, dtype in exact.items()).to_native()
 
 
-def _refuse_text(name: Label, cells: Cells) -> None:
+def _objects(name: Label, cells: Cells, inputs: "Inputs") -> "pd.Series | Cells":
+    """Text stands for a period, and for no other object."""
+    if name in inputs.frequencies:
+        return read_periods(name, cells, inputs)
     for row, cell in enumerate(cells.tolist()):
         if isinstance(cell, str):
             raise InputError(
@@ -68,6 +73,7 @@ def _refuse_text(name: Label, cells: Cells) -> None:
                 "column to text or numbers and fit again.",
                 row,
             )
+    return _texts(name, cells, inputs)
 
 
 def _as_objects(name: Label, column: "pd.Series", inputs: "Inputs") -> "pd.Series":
@@ -132,11 +138,13 @@ def _categories(name: Label, cells: Cells, inputs: "Inputs") -> "pd.Categorical"
 
 
 def _level(name: Label, key: Label, held: str, inputs: "Inputs") -> object:
-    """The date or the bin that a category's key stands for. A new one may be any text."""
+    """The date, period or bin that a category's key stands for. A new one may be any text."""
     import pandas as pd
 
     text = str(key)
     try:
+        if held == "periods":
+            return pd.Period(text, inputs.frequencies[name])
         if held == "bins":
             ends = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[text[0] + text[-1]]
             return pd.Interval(*pd.to_numeric(text[1:-1].split(",")), ends)

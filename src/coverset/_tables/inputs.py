@@ -48,6 +48,8 @@ class Inputs(Saveable, tag="Inputs"):
         What else a model may rely on in a column's type, and the time zone of a column of times.
     holders, gaps, level_types : dict
         How pandas held a column, what stood for a blank in it, and what its categories were.
+    frequencies : dict
+        That of each column of pandas' periods.
     unused : list
         The columns that a user's model was seen to drop.
     optional : list
@@ -69,6 +71,7 @@ class Inputs(Saveable, tag="Inputs"):
     holders: dict[Label, Holder] = field(default_factory=dict)
     gaps: dict[Label, Gap] = field(default_factory=dict)
     level_types: dict[Label, LevelType] = field(default_factory=dict)
+    frequencies: dict[Label, str] = field(default_factory=dict)
     optional: list[Label] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -89,6 +92,7 @@ class Inputs(Saveable, tag="Inputs"):
         self.holders = _by_name(names, [one.holder for one in types])
         self.gaps = _by_name(names, [one.gap for one in types])
         self.level_types = _by_name(names, [one.level_type for one in types])
+        self.frequencies = _by_name(names, [one.frequency for one in types])
         held = set()
         for name, column, own in zip(names, frame.iter_columns(), types, strict=True):
             if levels := declared_categories(column.to_native()):

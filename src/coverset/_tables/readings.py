@@ -28,6 +28,7 @@ from coverset._tables.parsers import (
     as_moments,
     parse_number,
 )
+from coverset._tables.periods import frequency_of, spelled_start, starts_of
 from coverset._tables.spelling import is_blank
 from coverset._tables.years import Years, find_years, may_lack_year
 
@@ -219,6 +220,8 @@ class Reading(Saveable, tag="Reading"):
         Whether 5% is 5, and not 0.05, and a dash is never 0, as in version 1.
     years : Years or None
         How a date's two-digit year is read. With None, each batch decides.
+    frequency : str
+        That of a column of pandas' periods, by which a name such as 2024Q1 is read.
     """
 
     kind: Kind
@@ -226,12 +229,15 @@ class Reading(Saveable, tag="Reading"):
     is_assumed: bool = False
     percent_points: bool = False
     years: Years | None = None
+    frequency: str = ""
 
     @classmethod
     def of_type(cls, cells: Cells) -> Self | None:
-        """The reading of a column whose type is one of numbers or of dates."""
+        """The reading of a column whose type is one of numbers, of dates or of periods."""
         if cells.dtype.kind in "biuf":
             return cls("number", "point", is_assumed=True)
+        if frequency := frequency_of(cells):
+            return cls("date", years=Years.of_moments(starts_of(cells)), frequency=frequency)
         return cls("date", years=Years.of_moments(cells)) if cells.dtype.kind == "M" else None
 
     @classmethod
@@ -273,9 +279,13 @@ class Reading(Saveable, tag="Reading"):
         """Each cell's number, or its days since 1970. NaN if it is blank or something else."""
         if self.kind == "number" and cells.dtype.kind in "biuf":
             return cells.astype(np.float64, copy=False)
+        if self.kind == "date" and frequency_of(cells):
+            cells = starts_of(cells)
         if self.kind == "date" and cells.dtype.kind == "M" and not self.is_assumed:
             return as_days(cells)
         column = Texts.of(name, cells)
+        if self.frequency:
+            column = column._replace(texts=[spelled_start(t, self.frequency) for t in column.texts])
         parsed = Parsed(column.texts, self.kind, self.percent_points, self.years)
         convention = self._convention_for(column, parsed, tell)
         if tell and self.kind == "date" and parsed.holding(SERIAL).any():

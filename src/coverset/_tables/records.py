@@ -12,12 +12,14 @@ from coverset._core.errors import InputError
 from coverset._core.frames import as_series, is_pandas, is_sparse
 from coverset._core.labels import label_keys, matches_in
 from coverset._core.types import Label
-from coverset._tables.columns import Cells, cells_of
+from coverset._tables.columns import Cells, Texts, cells_of
 from coverset._tables.parsers import as_moments
 from coverset._tables.readings import Kind, Reading
 from coverset._tables.spelling import is_blank
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from coverset._tables.inputs import Inputs
 
 Records = dict[Label, list[object]]
@@ -66,8 +68,8 @@ def plain_columns(records: Records, inputs: "Inputs") -> dict[Label, Cells]:
 def _read(name: Label, cells: list[object], kind: Kind, inputs: "Inputs", remedy: str) -> Floats:
     """Numbers, or days since 1970. A cell that is neither that nor blank is refused."""
     convention = inputs.conventions.get(name, "point" if kind == "number" else "")
-    years = inputs.years.get(name)
-    reading = Reading(kind, convention, percent_points=inputs.percent_points, years=years)
+    years, frequency = inputs.years.get(name), inputs.frequencies.get(name, "")
+    reading = Reading(kind, convention, False, inputs.percent_points, years, frequency)
     # A number may count days, seconds or milliseconds, so it is no date.
     is_number = np.array([isinstance(cell, int | float | np.number) for cell in cells], bool)
     objects, values = cells_of(cells), np.full(len(cells), np.nan)
@@ -126,6 +128,17 @@ def read_durations(name: Label, cells: list[object]) -> Cells:
         if cells[row] is not None:
             raise _misread(name, cells[row], row, "a duration, such as PT90S")
     return np.asarray(spans)
+
+
+def read_periods(name: Label, cells: Cells, inputs: "Inputs") -> "pd.PeriodIndex":
+    """Periods as at fit, from their names or from dates within them."""
+    import pandas as pd
+
+    column = Texts.of(name, cells)  # a year may come as a number
+    texts = cells_of(column.texts)[column.codes].tolist()
+    example = pd.Period("2024-01-01", frequency := inputs.frequencies[name])
+    days = _read(name, texts, "date", inputs, f"a period, such as {example}")
+    return pd.DatetimeIndex(as_moments(days)).to_period(frequency)
 
 
 def _categories(name: Label, cells: list[object], inputs: "Inputs") -> Cells:

@@ -16,6 +16,7 @@ from coverset._core.types import Label
 from coverset._tables.columns import Cells, Columns, Texts, cells_of, declared_categories
 from coverset._tables.identity import significant
 from coverset._tables.parsers import as_moments
+from coverset._tables.periods import frequency_of, starts_of
 from coverset._tables.readings import Parsed, Reading, Tell
 from coverset._tables.rows import column_names, column_places
 from coverset._tables.spelling import is_blank
@@ -152,7 +153,12 @@ class Condition(NamedTuple):
 
 
 def read_column(name: object, role: str, values: object, tell: Tell = None) -> Column:
-    """One column of numbers, dates or labels, from any library. Groups in text stay labels."""
+    """One column of numbers, dates or labels, from any library.
+
+    Groups in text or periods stay labels.
+    """
+    if role != "group" and frequency_of(values):
+        values = starts_of(values)
     name, series, declared = str(name), as_series(values), declared_categories(values)
     if declared is None and not is_text(values):
         values = cells = cells_of(as_labels(name, values) if series is None else values)

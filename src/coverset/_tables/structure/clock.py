@@ -15,6 +15,7 @@ from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Cells, Columns, Texts, cells_of
 from coverset._tables.parsers import as_days, as_moments
+from coverset._tables.periods import frequency_of, starts_of
 from coverset._tables.readings import RECENT_SERIALS, Reading, tell_doubt
 from coverset._tables.rows import row_count
 from coverset._tables.structure.survey import Column, Survey, vocabulary
@@ -154,7 +155,7 @@ def _spelled(text: str, unit: str) -> float:
 def _dated_index(X: object) -> Cells | None:
     if not is_pandas(X):
         return None
-    index = X.index.to_timestamp() if X.index.dtype.name.startswith("period") else X.index
+    index = starts_of(X.index) if frequency_of(X.index) else X.index
     return cells_of(index) if index.dtype.kind == "M" else None
 
 
