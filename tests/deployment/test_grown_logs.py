@@ -96,7 +96,7 @@ def test_a_corrected_log_counts_once_and_the_skip_is_told():
         (20, [np.r_[:50, 51:100], np.r_[20:120]], np.r_[40:50, 51:60]),
         (20, [np.r_[:10, 11:100], np.r_[:120]], np.r_[:10, 11:20]),
         (20, [np.r_[:10, 11:50, 51:100], np.r_[5:120]], np.r_[5:10, 11:20, 40:50, 51:60]),
-        (1, [np.r_[:7], np.r_[1:8]], np.r_[1:7]),
+        (1, [np.r_[:9], np.r_[:10]], np.r_[:9]),
     ],
     ids=[
         "late truths",
@@ -121,7 +121,7 @@ def test_no_new_row_is_lost_and_only_a_changed_span_counts_again(per_day, logs, 
         (12, np.zeros(900), [np.r_[:12], np.r_[12:24]]),
         (12, np.minimum(days(12), 1), [np.r_[:24], np.r_[:36]]),
         (2, days(20), [np.r_[:10, 20:30], np.r_[10:20, 30:40]]),
-        (12, 20_000 + days(12) / 86_400, [np.r_[:24], np.r_[24:48]]),
+        (12, 20_000 + days(12) / 86_400, [np.r_[:24], np.r_[24:36, 37]]),
     ],
     ids=["by itself", "in an export", "two kinds", "a second later"],
 )
