@@ -21,8 +21,8 @@ def panel(rng, sizes, pull):
 
 
 def calibrated(y, t, e, forecasts, entity, are_new=True):
-    plain = EffectCalibration.learn(y, t, e, forecasts, [cs.Absolute()] * 2, False)
-    return PanelCalibration.around(plain, y, t, e, forecasts, entity, are_new=are_new)
+    plain = EffectCalibration.learn(y, t, e, forecasts, [cs.Absolute()] * 2, False, are_new)
+    return PanelCalibration.around(plain, y, t, e, forecasts, entity)
 
 
 def level_with(*means, n):
@@ -113,6 +113,16 @@ def test_new_entities_are_covered_though_the_models_took_up_their_levels(pull, v
         trials.append(np.average(hits, axis=1, weights=1 / np.bincount(key)[key]))
     for covered in np.transpose(trials):
         assert_mean_is(covered, 0.803, step=0.05)
+
+
+def test_a_trials_promise_counts_each_entity_once():
+    """Large entities that are hard to predict can leave far fewer of all rows covered."""
+    rng = np.random.default_rng(0)
+    (entity, t, both), x = panel(rng, [3] * 100, 0), rng.normal(size=(300, 1))
+    model = cs.ConformalEffect(LinearRegression(), propensity=0.5, nonconformity="absolute")
+    promise = model.fit(x, np.choose(t, both), treatment=t, entities=entity).guarantee()
+    assert (promise.kind, promise.n) == ("finite-sample", 30)
+    assert "rows of new entities, each of which counts once" in str(promise)
 
 
 def fitted(x, t, both, entity):

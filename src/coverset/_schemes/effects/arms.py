@@ -112,10 +112,10 @@ def _calibrate(
     # One row of each entity is exchangeable with a new entity's row.
     are_new = rows.entities is not None
     entities, alike = (rows.entities, holdout.one_of_each()) if are_new else (found, every)
-    plain = EffectCalibration.learn(*read(alike), scores, is_known)
+    plain = EffectCalibration.learn(*read(alike), scores, is_known, are_new)
     if entities is None or is_known:  # known chances leave nothing to confound
         return plain
-    panel = PanelCalibration.around(plain, *read(every), entities, are_new=are_new)
+    panel = PanelCalibration.around(plain, *read(every), entities)
     if not panel.is_within and (count := panel.n_entities - panel.n_of_one_arm):
         warn(
             f"The treatment varies within only {count} of the {panel.n_entities:,} held-out "

@@ -38,13 +38,12 @@ define(
     new_entities=Clause(
         "Lee, Barber and Willett 2023",
         scope=" of new entities, each of which counts once",
-        premise="entities are independent draws",
     ),
     within_entities=Clause(
         "No theorem",
         "approximate",
-        premise="any hidden confounder is constant within an entity, past outcomes did not steer "
-        f"the treatment, and {_NEAR}",
+        premise="entities are independent draws, any hidden confounder is constant within one, "
+        f"past outcomes did not steer the treatment, and {_NEAR}",
     ),
     imputed_arms=Clause(
         "No theorem",
@@ -55,8 +54,8 @@ define(
     between_entities=Clause(
         "Lei and Candes 2021",
         "approximate",
-        premise="nothing hidden in an entity moves both its treatment and its outcome, which too "
-        f"few had both arms to show or to remove, and {_NEAR}",
+        premise="entities are independent draws, there is no hidden confounding, which too few had "
+        f"both arms to show or to remove, and {_NEAR}",
     ),
 )
 

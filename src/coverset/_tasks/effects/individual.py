@@ -76,7 +76,8 @@ class _Question(RuleCalibration):
 class EffectCalibration(Saveable, tag="EffectCalibration"):
     """Each calibration row's conformity score under its own arm, and its chance of that arm.
 
-    `scores` has a row for each tail. `is_known` says whether the chances were known by design.
+    `scores` has a row for each tail. `is_known` says whether the chances were known by design,
+    and `are_new` whether the rows to come are of new entities.
     """
 
     arm_scores: list[IntervalScore]
@@ -84,6 +85,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
     arms: Ints
     chances: Floats
     is_known: bool
+    are_new: bool = False
 
     @classmethod
     def learn(
@@ -94,6 +96,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         forecasts: Sequence[Forecast],
         arm_scores: list[IntervalScore],
         is_known: bool,
+        are_new: bool = False,
     ) -> Self:
         """Score rows that took no part in training. Each arm has a forecast of all of them."""
         scores, chances = scores_under(arms, y, forecasts, arm_scores), chance_of(arms, propensity)
@@ -104,6 +107,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
             arms=arms[order],
             chances=chances[order],
             is_known=is_known,
+            are_new=are_new,
         )
 
     def corrected_effect(self, effect: Floats) -> Floats:
@@ -123,7 +127,8 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         return (propensity_clause(self.is_known),)
 
     def _question(self, subject: str, *arms: int, for_others: bool = False) -> _Question:
-        rules, clauses = self._rules(arms, for_others), (*self._clauses(), "counterfactual")
+        rules = self._rules(arms, for_others)
+        clauses = *["new-entities"] * self.are_new, *self._clauses(), "counterfactual"
         return _Question(rules=rules, caveats=clauses, subject=subject, arms=len(arms))
 
     @cached_property

@@ -96,7 +96,6 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
     """
 
     weightings: list[StandIns]
-    are_new: bool  # whether the rows to come are of new entities, or of these
     n_entities: int
     n_of_one_arm: int
     row_share: float = 1.0
@@ -111,19 +110,16 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
         propensity: Floats,
         forecasts: Sequence[Forecast],
         entities: Ints,
-        *,
-        are_new: bool,
     ) -> Self:
         """From the held-out rows, and a `plain` calibration on those that are like a new one."""
         entities, sizes = np.unique(entities, return_inverse=True, return_counts=True)[1:]
-        own = 1 / sizes[entities] if are_new else np.ones(len(y))
+        own = 1 / sizes[entities] if plain.are_new else np.ones(len(y))
         odds = 1 / chance_of(arms, propensity) - 1
         has_both = np.bincount(entities, arms) % sizes > 0
         scores = scores_under(arms, y, forecasts, plain.arm_scores)
         self = cls(
             **plain._state(),
             weightings=[StandIns.of(scores, arms, own, own * odds)],
-            are_new=are_new,
             n_entities=len(sizes),
             n_of_one_arm=int(np.count_nonzero(~has_both)),
         )
@@ -168,7 +164,7 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
     def _clauses(self) -> tuple[str, ...]:
         how = "within-entities" if self.is_within else "between-entities"
         is_imputed = self.is_within and self.n_of_one_arm > 0
-        return (*["new-entities"] * self.are_new, how, *["imputed-arms"] * is_imputed)
+        return (how, *["imputed-arms"] * is_imputed)
 
 
 def _errors(y: Floats, arms: Ints, forecasts: Sequence[Forecast]) -> Floats:
