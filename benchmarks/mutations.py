@@ -96,7 +96,7 @@ MUTATIONS = [
     ("counterfactual", "the other arm is weighted as all rows", "_tasks/effects/individual.py", "1 / self.chances - for_others", "1 / self.chances"),
     ("counterfactual estimated-propensity", "the rows are not weighted", "_tasks/effects/individual.py", "weights[rows]) for tail", "0 * weights[rows] + 2) for tail"),
     ("new-entities within-entities between-entities", "no weight for the new entity", "_tasks/effects/panels.py", "own + rest * part.weights.sum()", "0 * own"),
-    ("within-entities imputed-arms", "entities are weighted by their features alone", "_tasks/effects/panels.py", "for one in self.weightings]", "for one in self.weightings[:1]]"),
+    ("within-entities imputed-arms", "entities are weighted by their features alone", "_tasks/effects/panels.py", "for one in used]", "for one in used[:1]]"),
     ("imputed-arms", "entities of one arm are left out of the other", "_tasks/effects/panels.py", "np.append(others, own[~varies])", "np.append(others, 0 * own[~varies])"),
     ("partially-linear", "the dose is not adjusted", "_tasks/effects/average.py", "t - dose", "t - t.mean()"),
 ]

@@ -41,7 +41,10 @@ def slow_reach(y, t, e, entity, arm, for_others, chance, alpha, are_new):
     slope, row_share = 0, 1
     if len(mixed) >= 5:
         design = np.column_stack([t - e, *(entity == one for one in set(entity))])
-        slope = np.linalg.lstsq(design[np.hstack(mixed)], y[np.hstack(mixed)])[0][0]
+        solver = np.linalg.pinv(design * np.isin(range(len(y)), np.hstack(mixed))[:, None])
+        slope, left = solver[0] @ y, y - design @ solver @ y
+        clustered = sum((solver[0, rows] @ left[rows]) ** 2 for rows in mixed)
+        slope *= max(1 - clustered / slope**2, 0)
         errors, row_share = y - slope * (t - e), np.mean([1 / size(rows) for rows in members])
 
         def seen(entities, arm, own):
@@ -58,9 +61,10 @@ def slow_reach(y, t, e, entity, arm, for_others, chance, alpha, are_new):
         (mean, variance), (other_mean, other_variance) = moments(arm), moments(1 - arm)
         carried = mean + (errors - other_mean) * (variance / other_variance) ** 0.5
         centre = slope * (arm - e)
-        carried = (centre + carried).clip(y.min(), y.max()) - centre
+        outcomes = np.where(t == arm, y, (centre + carried).clip(y.min(), y.max()))
+        errors = outcomes - (slope * (2 * arm - 1) if for_others else centre)
         lacking = [rows for rows in members if arm not in t[rows]]
-        imputed = [(carried[i], 1 / size(rows)) for rows in lacking for i in rows]
+        imputed = [(errors[i], 1 / size(rows)) for rows in lacking for i in rows]
         weightings.append([*seen(members, arm, own), *imputed])
 
     def threshold(pairs):
@@ -90,6 +94,8 @@ def test_intervals_agree_with_the_definition(arm, varies, are_new):
             assert outcome.upper[i] == pytest.approx(slope * (arm - new[i]) + reach, abs=1e-4)
             reach, _ = slow_reach(y, t, e, entity, arm, True, chance, alpha, are_new)
             assert given.width[i] == pytest.approx(2 * reach, abs=1e-4)
+            assert given.prediction[i] == pytest.approx(slope)
+            assert bool(slope) == varies
 
 
 @pytest.mark.guarantee("new-entities", "within-entities", "imputed-arms", "between-entities")
@@ -111,8 +117,10 @@ def test_new_entities_are_covered_though_the_models_took_up_their_levels(pull, v
         hits = [calibration.outcome(forecasts[k], k, even, 0.2).contains(new[k]) for k in (0, 1)]
         hits.append(given.contains(new[1] - new[0]))
         trials.append(np.average(hits, axis=1, weights=1 / np.bincount(key)[key]))
-    for covered in np.transpose(trials):
+    *outcomes, effects = np.transpose(trials)
+    for covered in outcomes:
         assert_mean_is(covered, 0.803, step=0.05)
+    assert 0.795 < effects.mean() < 0.825  # the higher of two like thresholds covers a little more
 
 
 def test_a_trials_promise_counts_each_entity_once():
@@ -141,8 +149,25 @@ def test_the_predicted_effect_is_rid_of_the_levels_and_saves(tmp_path):
     assert np.array_equal(found.upper, model.predict_interval(x).upper)
     assert found.prediction == pytest.approx(model.predict(x))
     assert found.prediction.mean() == pytest.approx(1, abs=0.4)  # the arms differ by 3
+    given = model.predict_interval(x + 1, np.choose(t, both), treatment=t).prediction
+    assert [given[t == arm].mean() for arm in (0, 1)] == pytest.approx([1, 1], abs=0.5)
+    assert np.array_equal(model.predict_interval(x[7:9]).upper, found.upper[7:9])
     assert (found.guarantee.kind, found.guarantee.details["entities"]) == ("approximate", 90)
     assert "which no data can show" in str(found.guarantee)
+
+
+def test_the_correction_keeps_to_the_floor_of_an_outcome_that_is_mostly_zero():
+    rng = np.random.default_rng(0)
+    (entity, t, both), x = panel(rng, [6] * 200, 1.5), rng.normal(size=(1200, 1))
+    y = (np.choose(t, both) + 2 * x[:, 0] - 2).clip(0)
+    model = cs.ConformalEffect(effort="fast").fit(x, y, treatment=t, entities=entity)
+    control, treated = (model.predict_outcome(x, treatment=k, alpha=0.3).prediction for k in (0, 1))
+    assert treated.min() == 0
+    assert model.predict(x) == pytest.approx(treated - control)
+    forecasts = model._arms.calibration.corrected(model._arms.models.forecasts(x), 0 * t)
+    for one in forecasts:
+        centre = one.pred.clip(0)[:, None]
+        assert ((one.lower <= centre) & (centre <= one.upper)).all()
 
 
 @pytest.mark.guarantee("within-entities")

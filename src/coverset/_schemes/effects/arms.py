@@ -186,8 +186,10 @@ class Arms(Scheme, tag="Arms"):
         return [model.model for model in self.models.by_arm]
 
     def predict(self, X: ArrayLike) -> Floats:
-        control, treated = self.models.forecasts(X)
-        return self.calibration.corrected_effect(np.asarray(treated.point - control.point))
+        forecasts = self.models.forecasts(X)
+        if isinstance(self.calibration, PanelCalibration):  # no other needs the chances
+            forecasts = self.calibration.corrected(forecasts, self.models.chances(X))
+        return np.asarray(forecasts[1].point - forecasts[0].point)
 
     def guarantee(self, alpha: float, delta: float | None) -> Guarantee:
         require_compatible("weights", *given(delta=delta), weights="ConformalEffect")

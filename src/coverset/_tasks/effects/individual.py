@@ -110,13 +110,12 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
             are_new=are_new,
         )
 
-    def corrected_effect(self, effect: Floats) -> Floats:
-        """The difference of the arms' predictions, less any bias that calibration has shown."""
-        return effect
-
-    def _corrected(self, forecast: Forecast, arm: int, propensity: Floats) -> Forecast:
-        """An arm's forecast, for rows whichever arm they would have had."""
+    def _corrected(self, forecast: Forecast, arm: int, had: Floats | Ints) -> Forecast:
         return forecast
+
+    def corrected(self, forecasts: Sequence[Forecast], had: Floats | Ints) -> list[Forecast]:
+        """The arms' forecasts less any bias, for rows that `had` these arms or these chances."""
+        return [self._corrected(one, arm, had) for arm, one in enumerate(forecasts)]
 
     def _rules(self, arms: Sequence[int], for_others: bool) -> list[Rule]:
         """A rule for each tail, by which rows of these `arms` stand for all rows or the others."""
@@ -144,9 +143,6 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
     def _of_both(self) -> _Question:
         return self._question("A new row's own effect", 0, 1)
 
-    def _all_corrected(self, forecasts: Sequence[Forecast], propensity: Floats) -> list[Forecast]:
-        return [self._corrected(one, arm, propensity) for arm, one in enumerate(forecasts)]
-
     def guarantee(self, alpha: float) -> Guarantee:
         """What `effect` promises."""
         return self._of_both._guarantee(read_level(alpha))
@@ -166,7 +162,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         mean of the arms' chances of a miss, so they add up to alpha. Unlike giving alpha / 2 to
         each arm alone, this lets the larger arm's rows steady the smaller one's threshold.
         """
-        forecasts = self._all_corrected(forecasts, propensity)
+        forecasts = self.corrected(forecasts, propensity)
         weights = 1 / np.column_stack([chance_of(arm, propensity) for arm in (0, 1)])
         thresholds, promise = self._of_both.solved(alpha, weights)
         control, treated = (
@@ -180,7 +176,7 @@ class EffectCalibration(Saveable, tag="EffectCalibration"):
         self, forecasts: Sequence[Forecast], y: Floats, arms: Ints, propensity: Floats, alpha: float
     ) -> Intervals:
         """Intervals for Y(1) - Y(0) of rows that had `y` under `arms`."""
-        forecasts = self._all_corrected(forecasts, propensity)
+        forecasts = self.corrected(forecasts, arms)
         odds = 1 / chance_of(1 - arms, propensity) - 1
         other = self._by_arm(self._of_other_arm, forecasts, 1 - arms, odds, alpha)
         way = 1 - 2 * arms

@@ -12,11 +12,12 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints
+from coverset._core.arrays import Floats, Ints
 from coverset._core.ranks import Level
 from coverset._rules.rule import NO_EXTRAS, Extras, Rule, Threshold
 from coverset._rules.weighted import Weighted
-from coverset._scores.intervals import Forecast, IntervalScore
+from coverset._scores.bands import NestedBands
+from coverset._scores.intervals import Forecast
 from coverset._storage.saveable import Saveable
 from coverset._tasks.effects.individual import EffectCalibration, chance_of, scores_under
 from coverset._tasks.effects.within import FEWEST_VARYING, centred
@@ -89,10 +90,10 @@ class _Highest(Rule):
 class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
     """A calibration on the rows of entities, whose chances of treatment are not known.
 
-    The first of the `weightings` is by the features alone. The second, if enough entities had both
-    arms, is within each entity. That one removes hidden confounding, but an entity's few rows
-    cannot stand for features that they lack, so the higher threshold counts. The inherited scores
-    serve audits.
+    The first of the `weightings` is by the features alone. If enough entities had both arms, two
+    within each entity follow: around the forecasts for all rows, and for rows of the other arm.
+    Those remove hidden confounding, but an entity's few rows cannot stand for features that they
+    lack, so the higher threshold counts. The inherited scores serve audits.
     """
 
     weightings: list[StandIns]
@@ -128,11 +129,23 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
         varies = has_both[entities]
         # A model of one arm takes up the entities' hidden levels in step with this surprise.
         surprise = centred(arms - propensity, entities) * varies
-        slope = surprise @ _errors(y, arms, forecasts) / (surprise @ surprise or 1.0)
-        self.correction, self.row_share = float(slope), float(own @ own / own.sum())
-        moved = self._all_corrected(forecasts, propensity)
+        self.correction = _shrunk_slope(_errors(y, arms, forecasts), surprise, entities)
+        self.row_share = float(own @ own / own.sum())
         others = own * _rows_of_other_arm(arms, odds, entities)
-        self.weightings.append(_within(y, arms, moved, plain.arm_scores, own, others, varies))
+        for_all = self.corrected(forecasts, propensity)
+        for_others = [self._corrected(forecasts[arm], arm, np.array(1 - arm)) for arm in (0, 1)]
+        unseen = _imputed(y, arms, for_all, (own + others) * varies)
+        for moved in (for_all, for_others):
+            seen = scores_under(arms, y, moved, self.arm_scores)
+            imputed = scores_under(1 - arms, unseen, moved, self.arm_scores)
+            self.weightings.append(
+                StandIns.of(
+                    np.hstack([seen, imputed[:, ~varies]]),
+                    np.append(arms, 1 - arms[~varies]),
+                    np.append(own, 0 * own[~varies]),
+                    np.append(others, own[~varies]),
+                )
+            )
         return self
 
     @property
@@ -140,20 +153,23 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
         """Whether entities are compared with themselves."""
         return len(self.weightings) > 1
 
-    def corrected_effect(self, effect: Floats) -> Floats:
-        return effect + self.correction
-
-    def _corrected(self, forecast: Forecast, arm: int, propensity: Floats) -> Forecast:
-        by = self.correction * (arm - propensity)
-        return replace(forecast.moved(by), mean=forecast.point + by)
+    def _corrected(self, forecast: Forecast, arm: int, had: Floats | Ints) -> Forecast:
+        by, score = self.correction * (arm - had), self.arm_scores[arm]
+        point = forecast.point + by
+        if isinstance(score, NestedBands):
+            # Bands would cross beyond a floor or a cap, and must not leave a pile of values on it.
+            room = np.minimum(forecast.pred - score.floor, score.cap - forecast.pred).clip(0) / 2
+            by, point = np.clip(by, -room, room), score.centre(point)
+        return replace(forecast.moved(by), mean=point)
 
     def _rules(self, arms: Sequence[int], for_others: bool) -> list[Rule]:
         counts: dict[str, float] = {"entities": self.n_entities}
         if self.is_within and self.n_of_one_arm:
             counts["one_arm"] = self.n_of_one_arm
+        used = [self.weightings[0], *self.weightings[1 + for_others :][:1]]
         return [
             _Highest(
-                [one.rule(tail, arms, for_others) for one in self.weightings],
+                [one.rule(tail, arms, for_others) for one in used],
                 self.row_share,
                 counts,
                 self.are_new,
@@ -181,33 +197,26 @@ def _rows_of_other_arm(arms: Ints, odds: Floats, entities: Ints) -> Floats:
     return np.asarray(count * odds / np.bincount(cells, odds)[cells])
 
 
-def _within(
-    y: Floats,
-    arms: Ints,
-    forecasts: Sequence[Forecast],
-    arm_scores: list[IntervalScore],
-    own: Floats,
-    others: Floats,
-    varies: Bools,
-) -> StandIns:
-    """Every entity in both arms. One that had a single arm gets the other's outcomes imputed.
+def _shrunk_slope(errors: Floats, surprise: Floats, entities: Ints) -> float:
+    """The slope within entities, less the share of its square that noise alone would give."""
+    if not (total := surprise @ errors):
+        return 0.0
+    slope = total / (surprise @ surprise)
+    noise = np.bincount(entities, surprise * (errors - slope * surprise))
+    return float(slope * max(1 - np.sum((noise / total) ** 2), 0))
+
+
+def _imputed(y: Floats, arms: Ints, forecasts: Sequence[Forecast], weights: Floats) -> Floats:
+    """Each row's outcome under its other arm, for entities that had a single one.
 
     Such entities are the most extreme, so leaving them out would cover too seldom. Each error is
-    put as many deviations from the other arm's mean, going by the entities that had both.
+    put as many deviations from the other arm's mean, going by the `weights` of those that had both.
     """
     errors, (means, spreads) = _errors(y, arms, forecasts), np.empty((2, 2))
     for arm in (0, 1):
-        weights = (own + others) * (varies & (arms == arm))
-        means[arm] = np.average(errors, weights=weights)
-        spreads[arm] = math.sqrt(np.average((errors - means[arm]) ** 2, weights=weights))
+        own = weights * (arms == arm)
+        means[arm] = np.average(errors, weights=own)
+        spreads[arm] = math.sqrt(np.average((errors - means[arm]) ** 2, weights=own))
     ratios = spreads[::-1] / spreads if spreads.all() else np.ones(2)
     expected = np.choose(1 - arms, [one.point for one in forecasts]) + means[1 - arms]
-    imputed = expected + ratios[arms] * (errors - means[arms])
-    seen = scores_under(arms, y, forecasts, arm_scores)
-    unseen = scores_under(1 - arms, imputed.clip(y.min(), y.max()), forecasts, arm_scores)
-    return StandIns.of(
-        np.hstack([seen, unseen[:, ~varies]]),
-        np.append(arms, 1 - arms[~varies]),
-        np.append(own, 0 * own[~varies]),
-        np.append(others, own[~varies]),
-    )
+    return np.asarray((expected + ratios[arms] * (errors - means[arms])).clip(y.min(), y.max()))
