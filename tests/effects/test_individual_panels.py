@@ -190,5 +190,5 @@ def test_the_guarantee_says_when_entities_cannot_be_compared_with_themselves():
     assert "too few had both arms" in str(fitted(x, entity % 2, both, entity).guarantee())
     with pytest.warns(cs.CoverageWarning, match="varies within only . of the 30 held-out"):
         model = fitted(x, np.where(entity < 8, t, entity % 2), both, entity)
-    with pytest.warns(cs.CoverageWarning, match="30 calibration entities are too few"):
+    with pytest.warns(cs.CoverageWarning, match="30 calibration entities .* at least 99,"):
         assert np.isinf(model.predict_interval(x, alpha=0.02).width).all()

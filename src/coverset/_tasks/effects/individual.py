@@ -57,6 +57,9 @@ class _Question(RuleCalibration):
     def _thresholds(self, level: Level, extras: Extras) -> list[Threshold]:
         return super()._thresholds(level.per_tail(self.arms), extras)
 
+    def _shortfall(self, rule: Rule, level: Level, extras: Extras) -> str:
+        return rule.shortfall(level.per_tail(self.arms), extras)
+
     def _warn_of_unbounded(
         self, level: Level, extras: Extras, thresholds: list[Threshold], rows: str | None = None
     ) -> None:
