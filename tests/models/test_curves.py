@@ -102,6 +102,19 @@ def test_a_row_with_no_curve_gets_a_wide_interval_though_no_such_row_was_known(f
     assert undated.width.min() > 10 * usual
 
 
+def test_a_dormant_series_gets_the_width_that_it_needs():
+    hits = []
+    for X, y in map(panel, range(5, 8)):
+        is_later = X.year >= 2014
+        is_dormant = X.shop.isin(["shop 0", "shop 1", "shop 2"]) & (X.item < 4)
+        is_known = ~is_later & ~(is_dormant & (X.year > 2005))
+        model = cs.ConformalRegressor(effort="fast", entity=None).fit(X[is_known], y[is_known])
+        found, own = model.predict_interval(X[is_later]), is_dormant[is_later]
+        assert 2 < np.median(found.width[own]) / np.median(found.width[~own]) < 6
+        hits.append(found.contains(y[is_later])[own])
+    assert np.mean(hits) > 0.8
+
+
 def test_shuffled_rows_of_a_panel_are_covered_as_promised():
     hits, widths = [], []
     for seed in range(3):
@@ -148,8 +161,8 @@ def test_many_features_do_not_flatter_the_held_out_curves(monkeypatch):
     model = cs.ConformalRegressor(effort="fast", entity=None).fit(X[is_known], y[is_known])
     curves, held_out, _, z, _ = next(one for one in seen if len(one[3]) > 350)
     new, builtin = X[~is_known], model.estimator_
-    errors = curves.predict(new, builtin._encode(new)) - builtin.scale_.forward(y[~is_known])
-    assert 0.85 < np.nanmean(abs(held_out - z)) / np.nanmean(abs(errors)) < 1.15
+    errors = curves.predict(new, builtin._encode(new)).z - builtin.scale_.forward(y[~is_known])
+    assert 0.85 < np.nanmean(abs(held_out.z - z)) / np.nanmean(abs(errors)) < 1.15
 
 
 def test_targets_that_seldom_change_cannot_be_read_back():

@@ -3,7 +3,7 @@
 The other members see a shop through its mean target, and cannot tell its own course from others'.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -48,6 +48,16 @@ class Timeline(NamedTuple):
         return self._replace(stated=self.stated[rows])
 
 
+class OnCurves(NamedTuple):
+    """Each row's prediction, or NaN if it has no curve, and its series' doubt."""
+
+    z: Floats
+    doubts: Floats
+
+    def take(self, rows: Ints | slice) -> Self:
+        return type(self)(self.z[rows], self.doubts[rows])
+
+
 @dataclass(eq=False, repr=False)
 class Curves(Saveable, tag="Curves"):
     """The `values` at the `knots` in time, for each series that the `key` knows.
@@ -60,6 +70,8 @@ class Curves(Saveable, tag="Curves"):
         What features that come and go, such as a promotion or a season, add to every curve.
     interaction : float
         How far a series' level lies from the sum of its columns' effects, if the key has several.
+    doubts : ndarray or None
+        See `Smoother.doubts`. Only curves that look forward have them.
     """
 
     key: EntityKey
@@ -68,6 +80,7 @@ class Curves(Saveable, tag="Curves"):
     values: NDArray[np.floating]
     effects: LinearMember | None
     interaction: float
+    doubts: Floats | None = None
 
     @classmethod
     def cross_fit(
@@ -81,7 +94,7 @@ class Curves(Saveable, tag="Curves"):
         folds: list[Fold],
         timeline: Timeline,
         skipped: Collection[int],
-    ) -> tuple[Self, Floats] | None:
+    ) -> tuple[Self, OnCurves] | None:
         """The curves and their predictions for the `folds`' held-out rows, if `X` has series.
 
         `features` are the `encoder`'s for training, which give no row's own target away.
@@ -104,16 +117,19 @@ class Curves(Saveable, tag="Curves"):
         if (prior := _choose_prior(rows, backtests)) is None:
             return None
         smoother = Smoother(rows, len(key.known), backtests is not None)
-        values, left_out = smoother.smooth(prior)
+        (values, left_out), doubts = smoother.smooth(prior), np.ones(len(z))
         if backtests is not None:
             left_out = _held_out(rows, backtests, [prior])[0]
+            for earlier_on, held in _backtested(rows, backtests):
+                doubts[held] = earlier_on.doubts(prior)[rows.series[held]]
         else:  # a row that its curve leaves out has still pulled on the effects
             left_out = rows.z + optimism * (left_out - rows.z)
         errors = abs(left_out - rows.z)
         blur = np.max([4 * np.nanmedian(errors), np.nanmean(errors) / 2, _BLUR_IF_STILL * is_still])
         values, left_out = rounded(values, blur).astype(np.float32), rounded(left_out, blur)
         self = cls(key, clock, smoother.knots, values, effects, _interaction(columns, rows))
-        return self, (left_out + added)[held_rows(folds)]
+        self.doubts = None if backtests is None else smoother.doubts(prior)
+        return self, OnCurves(left_out + added, doubts).take(held_rows(folds))
 
     def by_name(self, names: list[Label]) -> Self:
         """The same, for a frame whose columns have these `names`."""
@@ -121,10 +137,12 @@ class Curves(Saveable, tag="Curves"):
         clock = replace(self.clock, places=column_places("X", names, self.clock.names))
         return replace(self, key=key, clock=clock)
 
-    def predict(self, X: object, features: Matrix) -> Floats:
-        """NaN for a row with no time, or of a series that has no curve."""
-        levels = interpolated(self.knots, self.values, self.key.find(X), self.clock.read(X))
-        return levels + _added(self.effects, features)
+    def predict(self, X: object, features: Matrix) -> OnCurves:
+        """A row with no time has no curve, like one of a new series."""
+        series = self.key.find(X)
+        levels = interpolated(self.knots, self.values, series, self.clock.read(X))
+        doubts = np.ones(len(series)) if self.doubts is None else self.doubts[series]
+        return OnCurves(levels + _added(self.effects, features), doubts)
 
 
 def _passing_effects(
@@ -186,15 +204,20 @@ def _choose_prior(rows: PanelRows, backtests: list[Fold] | None) -> Prior | None
 
 def _held_out(rows: PanelRows, backtests: list[Fold] | None, priors: Sequence[Prior]) -> Floats:
     """Under each prior, each row's prediction: from its backtest if any, or from the other rows."""
-    count = int(rows.series.max()) + 1
     if backtests is None:
-        smoother = Smoother(rows, count, forward=False)
+        smoother = Smoother(rows, int(rows.series.max()) + 1, forward=False)
         return np.array([smoother.smooth(prior)[1] for prior in priors])
     found = np.full((len(priors), len(rows.z)), np.nan)
+    for smoother, held in _backtested(rows, backtests):
+        later = rows.take(held)
+        for k, prior in enumerate(priors):
+            values = smoother.smooth(prior)[0]
+            found[k, held] = interpolated(smoother.knots, values, later.series, later.times)
+    return found
+
+
+def _backtested(rows: PanelRows, backtests: list[Fold]) -> Iterator[tuple[Smoother, Ints]]:
+    """The smoother of each backtest that has any series, and the rows that test it."""
     for train, held in backtests:
         if (rows.series[train] >= 0).any():
-            smoother, later = Smoother(rows.take(train), count, forward=True), rows.take(held)
-            for k, prior in enumerate(priors):
-                values = smoother.smooth(prior)[0]
-                found[k, held] = interpolated(smoother.knots, values, later.series, later.times)
-    return found
+            yield Smoother(rows.take(train), int(rows.series.max()) + 1, forward=True), held

@@ -35,7 +35,7 @@ class MemberOutputs(NamedTuple):
     by_member: dict[str, Floats]
     neighbourhoods: Neighbourhoods | None = None
     asides: Floats | None = None  # see `Objective`
-    handicaps: Floats | float = 1.0  # by which a row's errors grow where it lacks a member
+    handicaps: Floats | float = 1.0  # by which a row's errors grow where its curve is stale or lost
 
 
 class Objective(NamedTuple):

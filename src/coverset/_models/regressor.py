@@ -121,7 +121,7 @@ class BuiltinRegressor(RegressorMixin, BuiltinModel, tag="BuiltinRegressor"):  #
         table, curves = Columns(X), self.panel_.curves
         is_named = table.is_named and self.encoder_.is_named
         own = (curves.by_name(table.names) if is_named else curves).predict(X, features)
-        return map(self.panel_.beside, outputs, (own[k] for k in blocks(len(own), BLOCK_ROWS)))
+        return map(self.panel_.beside, outputs, map(own.take, blocks(len(features), BLOCK_ROWS)))
 
     def _stacked(self, outputs: MemberOutputs) -> tuple[Floats, Floats]:
         """The weighted sum of the members' outputs; and that in the target's units and range."""

@@ -10,6 +10,7 @@ from coverset._core.arrays import Bools, Floats, Ints
 from coverset._models.blurring import rounded
 
 _MOST_KNOTS = 32
+_USUAL_AHEAD = 0.2  # of a span, as in a backtest
 _LEAST_JUMP = 5  # times a series' mean step
 _VAGUE = 1e3  # a series' own mean may vary so many times as much as all the rest
 
@@ -79,11 +80,25 @@ class Smoother:
         gram[:, k[:-1], k[1:]] = gram[:, k[1:], k[:-1]] = self._summed(near * far, 0 * far)[:, :-1]
         return gram, self._summed(self.rows.z * near, self.rows.z * far)
 
+    def _posterior(self, prior: Prior) -> Floats:
+        """Each series' covariance among the knots."""
+        precision = self._moments[0] + np.linalg.inv(prior.covariance(self.at))
+        return np.asarray(np.linalg.inv(precision))
+
+    def doubts(self, prior: Prior) -> Floats:
+        """How many times more than most each series' forecast errs, and 1 at least.
+
+        That is high for one that has lain dormant.
+        """
+        ahead = np.array([1 - _USUAL_AHEAD, _USUAL_AHEAD])
+        variances = 1 + self._posterior(prior)[:, -2:, -2:] @ ahead @ ahead
+        logs = np.log(variances / np.median(variances[self.sizes > 0])) / 2
+        return np.exp(rounded(logs.clip(0), 1))
+
     def smooth(self, prior: Prior) -> tuple[Floats, Floats]:
         """Each series' values at the knots, NaN if it has no row; and leave-one-out predictions."""
-        (gram, moments), (series, times, z, weights) = self._moments, self.rows
-        posterior = np.linalg.inv(gram + np.linalg.inv(prior.covariance(self.at)))
-        values = np.einsum("sij,sj->si", posterior, moments)
+        posterior, (series, times, z, weights) = self._posterior(prior), self.rows
+        values = np.einsum("sij,sj->si", posterior, self._moments[1])
         values[self.sizes == 0] = np.nan
         sides = (self.left, 1 - self.share), (self.left + 1, self.share)
         leverage = weights * sum(

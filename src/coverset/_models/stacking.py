@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from coverset._core.arrays import Floats
-from coverset._models.curves import Curves
+from coverset._models.curves import Curves, OnCurves
 from coverset._models.ensemble import MemberOutputs
 from coverset._storage.saveable import Saveable
 
@@ -39,11 +39,11 @@ class PanelMember(Saveable, tag="PanelMember"):
 
     @classmethod
     def learn(
-        cls, curves: Curves, own: Floats, outputs: MemberOutputs, z: Floats, weights: Floats
+        cls, curves: Curves, own: OnCurves, outputs: MemberOutputs, z: Floats, weights: Floats
     ) -> Self | None:
         """From the curves' `own` held-out predictions, unless these add little to the `outputs`."""
-        others, has_curve = member_shares(outputs.by_member, z, weights), ~np.isnan(own)
-        every = outputs.by_member | {"curves": own[:, None]}
+        others, has_curve = member_shares(outputs.by_member, z, weights), ~np.isnan(own.z)
+        every = outputs.by_member | {"curves": own.z[:, None]}
         every, z = {name: one[has_curve] for name, one in every.items()}, z[has_curve]
         if not len(z):
             return None
@@ -53,12 +53,13 @@ class PanelMember(Saveable, tag="PanelMember"):
         handicap = float(np.clip(np.hypot(without, curves.interaction) / error, 1, _MOST_HANDICAP))
         return cls(curves, others, handicap) if shares["curves"] >= _LEAST_CURVE_SHARE else None
 
-    def beside(self, outputs: MemberOutputs, own: Floats) -> MemberOutputs:
+    def beside(self, outputs: MemberOutputs, own: OnCurves) -> MemberOutputs:
         """The other members' `outputs`, joined by the curves' `own` predictions."""
-        is_lost = np.isnan(own)
-        filled = np.where(is_lost, stacked(outputs.by_member, self.shares), own)
+        is_lost = np.isnan(own.z)
+        filled = np.where(is_lost, stacked(outputs.by_member, self.shares), own.z)
         by_member = outputs.by_member | {"curves": filled[:, None]}
-        return outputs._replace(by_member=by_member, handicaps=np.where(is_lost, self.handicap, 1))
+        handicaps = np.where(is_lost, self.handicap, own.doubts)
+        return outputs._replace(by_member=by_member, handicaps=handicaps)
 
 
 def _stack(outputs: Floats, z: Floats, weights: Floats) -> Floats:

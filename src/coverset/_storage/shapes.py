@@ -38,7 +38,7 @@ RULES = {
     "Clustered": "labels l; clusters l",
     "Contenders": "columns n; chances n; is_first n; is_true n; groups n",
     "Covariance": "log_weights 2 2 f; mixing 2 f f; log_variances 3",
-    "Curves": "key.known +; key.known s; knots k; values s k; effects.intercept 1",
+    "Curves": "key.known +; key.known s; knots k; values s k; doubts s; effects.intercept 1",
     "EffectCalibration": "arm_scores 2; scores + n; arms n 0..2; chances n",
     "Ensemble": "linear.slopes f o; dense d 0..f; trees.feature _ 0..f; trees.roots _ o; "
     "process.members.features _ d; process.members.duals _ _ o; network.scaler.centre d",
