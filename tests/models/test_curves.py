@@ -115,6 +115,15 @@ def test_a_dormant_series_gets_the_width_that_it_needs():
     assert np.mean(hits) > 0.8
 
 
+def test_dormant_series_are_doubted_even_where_they_are_most():
+    series, times = np.divmod(np.arange(400), 40)
+    rows = PanelRows(series, times * 1.0, np.zeros(400), np.ones(400))
+    rows = rows.take(np.flatnonzero((series < 3) | (times < 20)))
+    doubts = Smoother(rows, 10, forward=True).doubts(Prior(100, 0, 0))
+    assert doubts[:3].tolist() == [1, 1, 1]
+    assert doubts[3:].min() > 2
+
+
 def test_shuffled_rows_of_a_panel_are_covered_as_promised():
     hits, widths = [], []
     for seed in range(3):

@@ -86,13 +86,15 @@ class Smoother:
         return np.asarray(np.linalg.inv(precision))
 
     def doubts(self, prior: Prior) -> Floats:
-        """How many times more than most each series' forecast errs, and 1 at least.
+        """How many times more than an active one each series' forecast errs, and 1 at least.
 
-        That is high for one that has lain dormant.
+        That is high for one that has lain dormant. Backtests see only the active ones err, so the
+        latest rows set the usual error, even where most series are dormant.
         """
         ahead = np.array([1 - _USUAL_AHEAD, _USUAL_AHEAD])
         variances = 1 + self._posterior(prior)[:, -2:, -2:] @ ahead @ ahead
-        logs = np.log(variances / np.median(variances[self.sizes > 0])) / 2
+        is_recent = self.rows.times >= np.quantile(self.rows.times, 1 - _USUAL_AHEAD)
+        logs = np.log(variances / np.median(variances[self.rows.series[is_recent]])) / 2
         return np.exp(rounded(logs.clip(0), 1))
 
     def smooth(self, prior: Prior) -> tuple[Floats, Floats]:
