@@ -192,6 +192,14 @@ def test_a_truth_with_no_column_is_never_dropped():
     assert sets.contains([0, 7]).tolist() == [True, False]
 
 
+def test_labels_spelled_otherwise_are_not_measured_as_all_missed():
+    proba = np.tile([0.9, 0.1], (9, 1))
+    sets = cs.calibrate_sets(["cat"] * 9, proba, classes=["cat", "dog"]).predict(proba[:2])
+    assert cs.coverage(sets, ["dog", "cow"]) == 0
+    with pytest.raises(ValueError, match=r"'Cat'.*Spell the labels alike"):
+        cs.coverage(sets, ["Cat", "Dog"])
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [

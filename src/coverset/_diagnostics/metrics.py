@@ -31,7 +31,9 @@ def coverage(result: Result, y: ArrayLike) -> float:
     _require_result_first(result)
     if hasattr(result, "contains") and result.guarantee.coverage is not None:
         # it refuses a missing truth, which `losses` would leave out
-        return _mean(result.contains(y))
+        share = _mean(result.contains(y))
+        if share or not isinstance(result, Sets):  # else `losses` refuses labels spelled otherwise
+            return share
     losses = result.losses(y)
     return _mean(1 - losses[~np.isnan(losses)])
 
