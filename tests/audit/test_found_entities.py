@@ -38,6 +38,14 @@ def test_every_row_is_audited_and_true_failures_are_found():
     assert ["patient"] in [one.columns for one in audited(X, y, by="patient").findings]
 
 
+def test_a_failing_entity_has_the_error_bar_of_its_line_in_the_table():
+    report = audited(*visits(0, 300), by="patient")
+    lines = {(row.coverage, row.low, row.high) for row in report.breakdowns[0].rows if row.fails}
+    found = {(one.coverage, one.low, one.high) for one in report.findings}
+    assert found
+    assert found <= lines
+
+
 def test_copies_of_rows_count_as_one():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 2)).repeat(5, axis=0), rng.normal(size=200).repeat(5)

@@ -314,6 +314,9 @@ def _distinct(suspects: list[_Suspect], rows: Rows, standard: Standard) -> list[
 def _finding(suspect: _Suspect, rows: Rows, outcomes: Outcomes, options: Options) -> Finding:
     conditions = suspect.conditions
     inside = _inside(conditions, len(rows.covered))
+    entities = rows.standard and rows.standard.entities
+    if entities and [one.column.name for one in conditions] == [entities.key]:
+        rows = replace(rows, standard=None)  # one entity's rows count in full, as in its table
     tally, mask = rows.tally(None, inside), np.zeros_like(outcomes.known)
     mask[outcomes.known] = inside
     return Finding(
