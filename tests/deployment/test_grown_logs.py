@@ -184,3 +184,12 @@ def test_the_command_takes_a_grown_log_as_its_new_rows(tmp_path, monkeypatch, ca
         answers = cs.load(f"{name}.cset").predict_interval(log[650:]).upper.tolist()
         facts.append(json.loads(out) | {"saved": answers})
     assert facts[0] == facts[1]
+
+
+def test_a_first_window_that_reaches_into_the_fitted_rows_is_told_of_their_last_time():
+    dated = FRAME.assign(date=pd.date_range("2020-01-01", periods=900))
+    model = cs.ConformalRegressor(effort="fast").fit(dated[:366], Y[:366])
+    with pytest.raises(ValueError, match="new, such as those after 2020-12-31"):
+        model.update(dated[:400], Y[:400])
+    with pytest.warns(UserWarning, match="3 of these 37 rows are from no later than 2020-12-31"):
+        model.update(dated[363:400], Y[363:400])

@@ -177,7 +177,9 @@ class HeldOutEstimator(Estimator):
         require_compatible("update", *problem.options, *given(per_class=settings.per_class))
         like = fitted.scheme
         assert isinstance(like, HeldOutScheme)
-        like.require_unseen(X, rows.y, "Give only truths that are new.")
+        clock = fitted.deployment.structure._clock
+        since = f", such as those after {clock.last_spelled}" if clock else ""
+        like.require_unseen(X, rows.y, f"Give only truths that are new{since}.")
         if self.estimator is None:
             self._predict(X)  # for what it says of their cells, as the streams learn in silence
         alphas = [] if alpha is None else np.ravel(alpha).tolist()

@@ -32,6 +32,7 @@ from coverset._storage.saveable import Saveable
 from coverset._tables.batches import Batches
 from coverset._tables.keys import read_keys
 from coverset._tables.rows import row_count
+from coverset._tables.structure.clock import Clock
 from coverset._tasks.cross.intervals import CrossIntervalCalibration
 from coverset._tasks.intervals import read_clip
 
@@ -118,6 +119,8 @@ class Adapter(Saveable, tag="Adapter"):
             _require_known(rows.y, like.problem.classes)
         times = clock.read(rows.X) if (clock := deployment.structure._clock) else None
         taken, new = self.taken.take_in(rows.X, rows.y, times)
+        if clock and times is not None and not self.streams:
+            _warn_of_fitted_times(times, clock)
         self = replace(deepcopy(self), taken=taken, latest_truths=len(new))
         self.squared_sizes += len(new) ** 2
         if times is not None:
@@ -325,6 +328,19 @@ def _warn_of_other_units(y: Floats, found: Intervals, alpha: float) -> None:
         "If they are in other units or belong to other rows, go back to the model as it was.",
         UnitsWarning,
     )
+
+
+def _warn_of_fitted_times(times: Floats, clock: Clock) -> None:
+    """A first rolling export often reaches back into the table that was fitted.
+
+    The sketch of the training rows misses a short overlap, and any whose cells were revised.
+    """
+    if (earlier := np.count_nonzero(times <= clock.last)) and (times > clock.last).any():
+        warn(
+            f"{earlier:,} of these {len(times):,} rows are from no later than {clock.last_spelled},"
+            " the last time that `fit` saw, and are taken in. If it had those rows, they overstate "
+            "the coverage: go back to the model as it was, and give only the later ones."
+        )
 
 
 def _require_known(y: LabelArray, classes: LabelArray) -> None:
