@@ -81,7 +81,7 @@ class Spread(Saveable, tag="Spread"):
         loss = self._loss(ratios, np.abs(pred[:, None] - ends) / sizes[:, None], sizes)
         if care and len(pred) >= _FEWEST_FOR_NETWORK:
             folds = replace(holdout, seed=holdout.seed + 1).folds(_FOLDS)
-            inputs = np.column_stack([difficulty, np.log(sizes)])
+            inputs = np.column_stack([difficulty, np.log(sizes / outputs.handicaps)])
             layers = [32, 32, len(self._modes)]
             self.network, modes = Networks.fit(inputs, loss, folds, layers, 300, 0.02, holdout.seed)
             widths[held_rows(folds)] *= self._factors(modes)
@@ -99,7 +99,7 @@ class Spread(Saveable, tag="Spread"):
         if self.line is not None:
             widths *= self._factors(self.line.predict(pred, sizes))
         if self.network is not None:
-            inputs = np.column_stack([difficulty, np.log(sizes)])
+            inputs = np.column_stack([difficulty, np.log(sizes / outputs.handicaps)])
             widths *= self._factors(self.network.predict(inputs))
         return self._nested(widths)
 
