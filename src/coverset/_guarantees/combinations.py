@@ -36,13 +36,14 @@ REFUSALS: dict[frozenset[str], str] = {
         "drawn at random, and leave `entities` out": list(
             product(["entities"], (*_SHIFTS, "features", "clustered"))
         ),
+        "coverset has no code for the pair. Give recent rows to `calibrate` instead, or fit "
+        "again": list(product(["update"], ("outputs", "per_class"))),
         "coverset has no code for the pair": [
             *product(["delta"], ("weights", "class_weights", "features")),
             *product(["distribution"], ("folds", "full", "features", "outputs")),
             *product(["outputs"], ("folds", "full")),
             ("out_of_bag", "entities"),
             ("full", "ids"),
-            *product(["update"], ("outputs", "per_class")),
             *product(["features"], (*_SHIFTS, "per_class", "triage", "recall", *_OF_THE_MIX)),
             *product(["folds"], (*_SHIFTS, "features", "clustered")),
             *product(["clustered"], ("groups", "weights")),
