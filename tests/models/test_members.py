@@ -163,6 +163,16 @@ def test_a_log_is_taken_only_where_it_helps():
     assert choose_scale(np.exp(X), 5 + np.exp(X).sum(axis=1) + noise, Holdout(300)).power == 1
 
 
+def test_no_scale_is_centred_on_a_median_that_many_targets_lie_far_below():
+    even = np.linspace(-1, 1, 300)
+    x = np.where(even < 0, even / 2, even / 2 + 3 * even**8)
+    X = x[:, None].astype(np.float32)
+    y = 0.66 + np.sign(x) * np.expm1(abs(x))  # which that scale would make straight
+    assert choose_scale(X, y + 10, Holdout(300)).power == 0
+    assert choose_scale(X, y + 10, Holdout(300)).origin > 10
+    assert choose_scale(X, y, Holdout(300)).origin == 0
+
+
 def test_limits_are_learnt_only_from_evidence():
     y = np.random.default_rng(0).normal(size=200)
     assert learn_support(y) == NestedBands()
