@@ -175,6 +175,34 @@ def test_copies_are_told_from_rows_that_repeat_by_chance():
     assert found(grid, grid @ [1.0, 0.37]).structure.copies == 0
 
 
+STAMPS = {
+    "uuid": [f"{value:x}" for value in np.random.default_rng(1).integers(2**60, size=N)],
+    "loaded_at": DAYS,
+    "snapshot_date": DAYS[np.arange(N) // 200].to_numpy(),
+    "latency": X0,
+}
+
+
+@pytest.mark.parametrize("stamp", STAMPS)
+def test_copies_are_found_though_each_has_a_stamp_of_its_own(stamp):
+    rng, thrice = np.random.default_rng(0), np.arange(N) % 200
+    fine = pd.DataFrame(rng.normal(size=(N, 4)), columns=list("abcd"))
+    coarse, y = (fine > 0).astype(int), fine.a + NOISE
+
+    def copies(X, y):
+        return found(X.reset_index(drop=True).assign(**{stamp: STAMPS[stamp]}), y).structure.copies
+
+    assert copies(fine.iloc[thrice], y[thrice]) == copies(fine.iloc[thrice], y[thrice] > 0) == 400
+    assert copies(fine.iloc[thrice], y) == copies(fine, y > 0) == copies(coarse, y > 0) == 0
+
+
+def test_an_entitys_rows_that_differ_only_in_their_time_are_no_copies():
+    rng, thrice = np.random.default_rng(0), np.arange(N) % 200
+    X = pd.DataFrame(rng.normal(size=(200, 4))[thrice], columns=list("abcd"))
+    structure = found(X.assign(patient_id=thrice, date=DAYS), NOISE[thrice]).structure
+    assert (structure.entity, structure.copies) == ("patient_id", 0)
+
+
 def test_row_numbers_are_found_after_a_split_but_a_lone_column_is_kept():
     kept = RNG.permutation(800)[:N]
     assert found(pd.DataFrame({"Unnamed: 0": kept, "x": X0})).numberings == [0]

@@ -99,10 +99,14 @@ def find_structure(survey: Survey, y: LabelArray, time: Choice, entity: Choice) 
         numberings = find_row_numbers(survey, taken + [one.place for one in columns])
         telling = [one.place for one in numberings if follows(one, target)]
         copies = find_copies(survey, target, [one.place for one in numberings])
+        stamps = taken + [one.place for one in numberings]
         if not columns:
             own = survey if copies is None else survey.among(np.unique(copies, True)[1])
-            found = find_key(own, target, times, taken + [one.place for one in numberings])
+            found = find_key(own, target, times, stamps)
             columns = [found] if found else []
+        # With a key, such rows are an entity's, and new ones may be of it too.
+        if copies is None and not columns:
+            copies = find_copies(survey, target, stamps, restamped=True)
     elif entity is not None and is_sparse(survey.X) and len(y) >= _FEWEST_ROWS:
         copies = find_copies(Survey.of(sketched(survey.X)), _as_numbers(y), [])
     if columns:

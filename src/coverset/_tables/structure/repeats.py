@@ -21,6 +21,7 @@ _NUMBERINGS = IDS | vocabulary("index idx row rowid rownames rownum unnamed")
 _LEAST_DENSITY = 0.6  # of row numbers within their range, as a split leaves gaps
 _FEWEST_COPIES, _FEWEST_ORIGINALS = 0.05, 30  # a share that can cost a point of coverage; rows
 _FEWEST_COPIED, _PILE = 8, 4  # rows; times as often as the others that repeat
+_COLUMNS_A_STAMP, _FEWEST_SHARED = 3, 3
 
 
 def find_row_numbers(survey: Survey, skipped: list[int]) -> list[Column]:
@@ -49,21 +50,32 @@ def follows(numbers: Column, target: Floats) -> bool:
     return bool((lagged > 4 * (centred**2).sum(axis=0) / len(target) ** 0.5).any())
 
 
-def find_copies(survey: Survey, target: Floats, skipped: list[int]) -> Ints | None:
+def find_copies(
+    survey: Survey, target: Floats, skipped: list[int], *, restamped: bool = False
+) -> Ints | None:
     """A code for each row, which its copies share; or None if there are few.
 
     Rows of a few coarse columns repeat by chance, and new rows will repeat them too. Repeats are
     copies where rows that differ hardly ever agree on the finer half of the features. New rows also
     repeat a row that piles up, as dormant accounts do, so those are no copies.
+
+    Copies that were `restamped` may differ in a few columns that never repeat, such as a load's id.
     """
     columns = [one for one in survey.columns if one.place not in skipped]
     columns.sort(key=lambda one: len(one.distinct), reverse=True)
     most = (1 - _FEWEST_COPIES) * len(target)
     if not columns or len(distinct(target[:, 0])) > most:
         return None
-    if len(survey.whole(columns[0].place).distinct) > most:
+    most_stamps = len(columns) // _COLUMNS_A_STAMP * restamped
+    if len(survey.whole(columns[most_stamps].place).distinct) > most:
         return None
-    hasher, cells = RowHasher(digits=15), [survey.whole(one.place).cells for one in columns]
+    whole = (survey.whole(one.place) for one in columns)
+    cells = [
+        one.cells for k, one in enumerate(whole) if k >= most_stamps or len(one.distinct) <= most
+    ]
+    if restamped and len(cells) < _FEWEST_SHARED:
+        return None
+    hasher = RowHasher(digits=15)
     finer = hasher(*cells[: (len(cells) + 1) // 2])
     hashes = hasher(target, finer.view(np.int32).reshape(-1, 2), *cells[(len(cells) + 1) // 2 :])
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
