@@ -14,7 +14,7 @@ from sklearn.dummy import DummyRegressor
 
 import coverset as cs
 from coverset._tables.structure.found import find_structure
-from coverset._tables.structure.repeats import blanked
+from coverset._tables.structure.numbering import blanked
 from coverset._tables.structure.survey import Survey
 
 RNG = np.random.default_rng(0)
@@ -194,6 +194,22 @@ def test_copies_are_found_though_each_has_a_stamp_of_its_own(stamp):
 
     assert copies(fine.iloc[thrice], y[thrice]) == copies(fine.iloc[thrice], y[thrice] > 0) == 400
     assert copies(fine.iloc[thrice], y) == copies(fine, y > 0) == copies(coarse, y > 0) == 0
+
+
+@pytest.mark.parametrize("n", [N, 45_000])
+def test_rounded_or_jittered_copies_are_told_from_dense_rows(n):
+    rng, thrice = np.random.default_rng(0), np.arange(n) % (n // 3)
+    X, y = rng.normal(size=(n, 6)), rng.normal(size=n)
+    X[:, 5], X[::7, 0] = X[:, 5] > 0, np.nan
+    rounded, jittered = X[thrice], X[thrice] + 1e-3 * rng.normal(size=X.shape) * (np.arange(6) < 5)
+    rounded[: n // 3] = rounded[: n // 3].round(4)
+    for copied, target in (rounded, y[thrice]), (jittered, y[thrice] > 0):
+        copies = found(copied, target).copies
+        assert np.mean(copies == copies[thrice]) > 0.99
+        assert copies.max() + 1 >= n // 3
+        assert abs(np.corrcoef(copies, target)[0, 1]) < 0.2
+    line = X[:, 1:2] * [1, 2, 3]
+    assert found(line, line[:, 0] ** 2).copies is found(jittered, y).copies is None
 
 
 def test_an_entitys_rows_that_differ_only_in_their_time_are_no_copies():

@@ -21,7 +21,7 @@ from coverset._storage.saveable import Saveable
 from coverset._tables.rows import shared_index, take_column, take_rows
 from coverset._tables.structure.clock import Clock
 from coverset._tables.structure.found import Choice
-from coverset._tables.structure.repeats import blanked
+from coverset._tables.structure.numbering import blanked
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")

@@ -26,7 +26,7 @@ from coverset._schemes.settings import Found, Question, Rows, Settings, Targets
 from coverset._scores.intervals import Forecast
 from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import row_count, take_rows
-from coverset._tables.structure.repeats import blanked
+from coverset._tables.structure.numbering import blanked
 from coverset._tasks.distributions import DistributionCalibration
 from coverset._tasks.tuning import TUNED
 

@@ -29,7 +29,7 @@ from coverset._tables.identity import RowHasher
 from coverset._tables.keys import Keys
 from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import column_count, take_columns
-from coverset._tables.structure.repeats import blanked
+from coverset._tables.structure.numbering import blanked
 from coverset._tasks.cross.calibration import fold_rule
 
 _MOST_ADAPTING_FOLDS, _FEWEST_ADAPTING_ROWS = 20, 100

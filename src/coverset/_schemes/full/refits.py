@@ -33,7 +33,7 @@ from coverset._tables.columns import stack_rows
 from coverset._tables.identity import RowHasher
 from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import row_count, take_rows
-from coverset._tables.structure.repeats import blanked
+from coverset._tables.structure.numbering import blanked
 
 
 @dataclass(eq=False, repr=False)

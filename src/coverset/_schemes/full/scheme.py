@@ -29,7 +29,7 @@ from coverset._scores.names import untuned
 from coverset._scores.probabilities import Probabilities
 from coverset._scores.sets import SetScore
 from coverset._tables.rows import row_count, take_rows
-from coverset._tables.structure.repeats import blanked
+from coverset._tables.structure.numbering import blanked
 from coverset._tasks.intervals import read_clip
 
 _USE_FOLDS = "A conformal estimator with cv=10 takes ten fits in all."

@@ -13,8 +13,9 @@ from coverset._core.types import Label, LabelArray
 from coverset._storage.saveable import Saveable
 from coverset._tables.spelling import by_name
 from coverset._tables.structure.clock import Clock, find_clock, named_clock
+from coverset._tables.structure.copies import find_copies, find_near_copies, sketched
 from coverset._tables.structure.entities import EntityKey, find_key, is_label
-from coverset._tables.structure.repeats import find_copies, find_row_numbers, follows, sketched
+from coverset._tables.structure.numbering import find_row_numbers, follows
 from coverset._tables.structure.survey import Column, Survey
 
 Choice: TypeAlias = Label | Sequence[Label]
@@ -105,7 +106,9 @@ def find_structure(survey: Survey, y: LabelArray, time: Choice, entity: Choice) 
             found = find_key(own, target, times, stamps)
             columns = [found] if found else []
         # With a key, such rows are an entity's, and new ones may be of it too.
-        if copies is None and not columns:
+        if not columns and (near := find_near_copies(survey, target, stamps)) is not None:
+            copies = near
+        elif not columns and copies is None:
             copies = find_copies(survey, target, stamps, restamped=True)
     elif entity is not None and is_sparse(survey.X) and len(y) >= _FEWEST_ROWS:
         copies = find_copies(Survey.of(sketched(survey.X)), _as_numbers(y), [])

@@ -1,27 +1,19 @@
-"""Find what a table's making left in it: copies of rows, and running row numbers."""
+"""Find the running row numbers that a table's making left in it, and blank them."""
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, distinct, is_tensor, namespace
-from coverset._core.draws import fixed_generator
+from coverset._core.arrays import Floats, is_tensor, namespace
 from coverset._core.frames import as_frame, is_pandas
 from coverset._tables.columns import declared_categories
-from coverset._tables.identity import RowHasher
 from coverset._tables.rows import Rows, row_count
 from coverset._tables.structure.entities import IDS
 from coverset._tables.structure.survey import Column, Survey, vocabulary
 
-if TYPE_CHECKING:
-    from scipy import sparse
-
 _NUMBERINGS = IDS | vocabulary("index idx row rowid rownames rownum unnamed")
 _LEAST_DENSITY = 0.6  # of row numbers within their range, as a split leaves gaps
-_FEWEST_COPIES, _FEWEST_ORIGINALS = 0.05, 30  # a share that can cost a point of coverage; rows
-_FEWEST_COPIED, _PILE = 8, 4  # rows; times as often as the others that repeat
-_COLUMNS_A_STAMP, _FEWEST_SHARED = 3, 3
 
 
 def find_row_numbers(survey: Survey, skipped: list[int]) -> list[Column]:
@@ -48,56 +40,6 @@ def follows(numbers: Column, target: Floats) -> bool:
     centred = (ranks - ranks.mean(axis=0))[np.argsort(numbers.values)]
     lagged = (centred[1:] * centred[:-1]).sum(axis=0)
     return bool((lagged > 4 * (centred**2).sum(axis=0) / len(target) ** 0.5).any())
-
-
-def find_copies(
-    survey: Survey, target: Floats, skipped: list[int], *, restamped: bool = False
-) -> Ints | None:
-    """A code for each row, which its copies share; or None if there are few.
-
-    Rows of a few coarse columns repeat by chance, and new rows will repeat them too. Repeats are
-    copies where rows that differ hardly ever agree on the finer half of the features. New rows also
-    repeat a row that piles up, as dormant accounts do, so those are no copies.
-
-    Copies that were `restamped` may differ in a few columns that never repeat, such as a load's id.
-    """
-    columns = [one for one in survey.columns if one.place not in skipped]
-    columns.sort(key=lambda one: len(one.distinct), reverse=True)
-    most = (1 - _FEWEST_COPIES) * len(target)
-    if not columns or len(distinct(target[:, 0])) > most:
-        return None
-    most_stamps = len(columns) // _COLUMNS_A_STAMP * restamped
-    if len(survey.whole(columns[most_stamps].place).distinct) > most:
-        return None
-    whole = (survey.whole(one.place) for one in columns)
-    cells = [
-        one.cells for k, one in enumerate(whole) if k >= most_stamps or len(one.distinct) <= most
-    ]
-    if restamped and len(cells) < _FEWEST_SHARED:
-        return None
-    hasher = RowHasher(digits=15)
-    finer = hasher(*cells[: (len(cells) + 1) // 2])
-    hashes = hasher(target, finer.view(np.int32).reshape(-1, 2), *cells[(len(cells) + 1) // 2 :])
-    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
-    by_chance = len(firsts) - len(distinct(finer[firsts]))
-    counts = np.bincount(codes)
-    repeats = counts[counts > 1]
-    if len(repeats) < max(_FEWEST_COPIED, 4 * by_chance) or len(firsts) < _FEWEST_ORIGINALS:
-        return None
-    is_piled = counts > _PILE * np.median(repeats)
-    # A lone finer column may fix the target. Chance then shows only by its uneven counts.
-    if len(cells) <= 2 and counts[~is_piled].var() > 2 * counts[~is_piled].mean():
-        return None
-    apart = np.where(is_piled[codes], ~np.arange(len(codes)), codes)
-    codes = np.unique(apart, return_inverse=True)[1]
-    return codes if codes.max() < most else None
-
-
-def sketched(X: "sparse.sparray") -> Floats:
-    """Two random sums of a sparse row, each of half its cells. They agree only where those do."""
-    rng = fixed_generator()
-    halves = rng.permutation(X.shape[1])[:, None] % 2 == [0, 1]
-    return np.asarray(X @ (halves * rng.uniform(1, 2, halves.shape)))
 
 
 def blanked(X: Rows, places: list[int]) -> Rows:
