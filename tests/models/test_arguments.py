@@ -93,7 +93,8 @@ def test_arguments_reach_the_cases_of_new_entities_and_later_dates():
     found = made.predict_interval(new, exposure=years)
     assert all(made._fitted.deployment.cases[case] for case in ("new entity", "later"))
     assert found.contains(y).mean() > 0.85
-    made.update(new, y, exposure=years)
+    with pytest.warns(cs.CoverageWarning, match="400 of these 500 rows are from no later"):
+        made.update(new, y, exposure=years)
 
 
 def test_an_argument_is_never_taken_for_a_row_number():

@@ -194,9 +194,8 @@ class LocalProcess(Saveable, tag="LocalProcess"):
 
     def _blank(self, rows: int, outputs: int, neighbours: bool) -> tuple[Floats, Floats]:
         width = VARIANCES + (MOMENTS if self.moments else self._nearest_count)
-        return np.empty((rows, outputs)), np.empty(
-            (rows, width * (neighbours and self.neighbours > 0))
-        )
+        width *= neighbours and self.neighbours > 0
+        return np.empty((rows, outputs)), np.empty((rows, width))
 
     def _fill(self, means: Floats, around: Floats, rows: Ints, points: Floats, k: int) -> None:
         """Write the means and neighbourhoods that cell `k` gives to some rows of `points`."""
