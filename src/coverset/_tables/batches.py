@@ -12,7 +12,7 @@ from coverset._tables.identity import RowHasher
 from coverset._tables.keys import Hashes
 from coverset._tables.leak import TrainingRows, is_varied
 from coverset._tables.rows import take_rows
-from coverset._tables.spans import Spans, Timeline
+from coverset._tables.spans import Spans, TimedRows
 from coverset._tables.stretches import Stretch, are_of, stretch_of
 
 _MOST_BATCHES, _MOST_SKETCHES, _MOST_LOGS = 10_000, 10, 10
@@ -47,8 +47,8 @@ class Batches(Saveable, tag="Batches"):
 
     def take_in(self, X: object, y: object, times: Floats | None) -> tuple[Self, Ints]:
         """The same once a log is taken in, and which of its rows were new. Some must be."""
-        rows, timeline = RowHasher()(y, X), None if times is None else Timeline.of(X, times)
-        if not len(new := self._new_rows(rows, timeline)):
+        rows, timed = RowHasher()(y, X), None if times is None else TimedRows.of(X, times)
+        if not len(new := self._new_rows(rows, timed)):
             raise ValueError("These rows were taken in before. Give only truths that are new.")
         if skipped := len(rows) - len(new):
             warn(f"{skipped:,} of these {len(rows):,} rows were taken in before, and are skipped.")
@@ -59,24 +59,24 @@ class Batches(Saveable, tag="Batches"):
                 "again: an earlier batch or span of time is skipped only if it is whole and in one "
                 "piece. Give only the new rows, or the earlier log with them at its start or end."
             )
-        return self._after(X, y, rows, new, timeline), new
+        return self._after(X, y, rows, new, timed), new
 
-    def _new_rows(self, rows: Hashes, timeline: Timeline | None) -> Ints:
+    def _new_rows(self, rows: Hashes, timed: TimedRows | None) -> Ints:
         """The rows of no earlier span, nor of a batch that is in one piece by place or time."""
         orders, is_new = [np.arange(len(rows))], np.ones(len(rows), bool)
-        if timeline and (np.diff(timeline.places) < 0).any():
-            orders.append(timeline.places)
+        if timed and (np.diff(timed.places) < 0).any():
+            orders.append(timed.places)
         for batch in sorted(self.hashes, reverse=True):  # a log before its parts
             for order in orders:
                 rest = order[is_new[order]]
                 is_new[rest] = ~are_of(batch, rows[rest])
-        if timeline:
+        if timed:
             for log in self.logs:
-                is_new[log.repeats(timeline)] = False
+                is_new[log.repeats(timed)] = False
         return np.flatnonzero(is_new)
 
     def _after(
-        self, X: object, y: object, rows: Hashes, new: Ints, timeline: Timeline | None
+        self, X: object, y: object, rows: Hashes, new: Ints, timed: TimedRows | None
     ) -> Self:
         truths, salt, sketches, logs = RowHasher()(y), self.updates, self.sketches, self.logs
         parts = [(rows, truths), (rows[new], truths[new])][: 1 + (len(new) < len(rows))]
@@ -84,7 +84,7 @@ class Batches(Saveable, tag="Batches"):
         if len(new) >= _FEWEST_SKETCHED:
             sketch = TrainingRows.of(take_rows(X, new), take_rows(y, new), np.arange(len(new)))
             sketches = [*sketches, replace(sketch, totals=[], runs=sketch.runs[:0])]
-        if timeline and (spans := Spans.of(timeline, salt)).hashes.any():
+        if timed and (spans := Spans.of(timed, salt)).hashes.any():
             logs = [*logs, spans]
         return replace(
             self,

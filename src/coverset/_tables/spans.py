@@ -16,7 +16,7 @@ from coverset._tables.stretches import are_of, stretch_of
 _FEWEST_ROWS, _MOST_SPANS = 10, 100
 
 
-class Timeline(NamedTuple):
+class TimedRows(NamedTuple):
     """A log's rows that have a time, in its order: their places, times and hashes."""
 
     places: Ints
@@ -48,7 +48,7 @@ class Spans(Saveable, tag="Spans"):
     salt: int
 
     @classmethod
-    def of(cls, log: Timeline, salt: int) -> Self:
+    def of(cls, log: TimedRows, salt: int) -> Self:
         """The cuts go back from the end, which is the part that the next export repeats."""
         edges, size = [len(log.rows)], max(_FEWEST_ROWS, -(-len(log.rows) // _MOST_SPANS))
         while edges[0]:
@@ -59,7 +59,7 @@ class Spans(Saveable, tag="Spans"):
         ]
         return cls(log.times[edges[:-1]], np.diff(edges), np.array(hashes, np.int64), salt)
 
-    def repeats(self, log: Timeline) -> Ints:
+    def repeats(self, log: TimedRows) -> Ints:
         """The places of a later log's rows that were in this one."""
         if not len(log.times) or log.times[0] == log.times[-1]:
             return log.places[:0]  # it is no export, and may be a second reading of each entity

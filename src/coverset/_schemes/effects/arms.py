@@ -99,14 +99,14 @@ class ArmModels(Saveable, tag="ArmModels"):
 
 
 def _calibrate(
-    models: ArmModels, rows: Rows, t: Floats, holdout: Holdout, found: Ints | None
+    models: ArmModels, rows: Rows, t: Floats, chances: Floats, holdout: Holdout, found: Ints | None
 ) -> EffectCalibration:
-    """From the held-out rows, their arms, and their entities by any key that was `found`."""
+    """From the held-out rows, their arms and chances, and their entities by any key `found`."""
 
     def read(some: Ints) -> tuple[Floats, Ints, Floats, list[Forecast]]:
         return rows.y[some], t[some].astype(int), chances[some], [f.take(some) for f in forecasts]
 
-    chances, forecasts, every = models.chances(rows.X), models.forecasts(rows.X), np.arange(len(t))
+    forecasts, every = models.forecasts(rows.X), np.arange(len(t))
     scores = [model.score for model in models.by_arm]
     is_known = not isinstance(models.propensity, MeanModel)
     # One row of each entity is exchangeable with a new entity's row.
@@ -172,14 +172,15 @@ class Arms(Scheme, tag="Arms"):
             MeanModel.train(learner, *table, settings.budget.name) if known is None else known,
         )
         calibrating, keys = rows.take(held), None if found is None else found[held]
+        chances = models.chances(calibrating.X)
         self = cls(
             problem=Regression(),
             labels=treatment.arms or [],
             models=models,
-            calibration=_calibrate(models, calibrating, t[held], holdout.take(held), keys),
+            calibration=_calibrate(models, calibrating, t[held], chances, holdout.take(held), keys),
             trained_on=TrainingRows.of(rows.X, rows.y, training),
         )
-        return self, t[held], models.chances(calibrating.X)
+        return self, t[held], chances
 
     @property
     def estimator(self) -> object:
