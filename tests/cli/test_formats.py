@@ -209,6 +209,16 @@ def test_a_model_gets_periods_as_it_had_them_at_fit(tmp_path, held):
     pd.testing.assert_frame_equal(found, fitted, check_dtype=held == "period[Q]")
 
 
+def test_a_model_that_was_fitted_on_the_counts_of_periods_still_gets_those(tmp_path):
+    periods = pd.period_range("2024Q1", periods=2, freq="Q").insert(2, pd.NaT)
+    pd.DataFrame({"when": periods}).to_parquet(path := tmp_path / "t.parquet")
+    fitted = pd.DataFrame({"when": [216.0, 217.0, None]})
+    pd.testing.assert_frame_equal(model_frame(read_table(path), Inputs.of(fitted)), fitted)
+    released = Inputs.of(pl.DataFrame({"when": ["216"]}))
+    released.percent_points, released.blanks = True, None
+    assert model_frame(read_table(path), released)["when"].to_list() == ["216", "217", None]
+
+
 def test_lists_need_parquet(predict):
     pl.DataFrame({"pred": [1.0], "tags": [["a"]]}).write_parquet("t.parquet")
     assert "Write a .parquet file" in predict("t.parquet", 2).err

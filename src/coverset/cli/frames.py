@@ -120,6 +120,12 @@ def _of_kind(table: Table, label: Label, kind: Kind, inputs: Inputs) -> pl.Serie
             return pl.Series(
                 name, read_durations(name, texts.set(are_blank(texts), None).to_list())
             )
+    # The commands of version 1, whose files have `percent_points`, fitted on periods' counts.
+    had_counts = kind == "text" and inputs.percent_points and inputs.library == "polars"
+    if (had_counts or kind == "number") and (periods := _periods(table, name)) is not None:
+        from coverset.cli.periods import counts_of
+
+        return counts_of(periods).cast(pl.String if had_counts else pl.Float64).alias(name)
     if kind == "number" or kind == "date":
         return table.typed(name, kind)
     if (periods := _periods(table, name)) is not None:  # it learnt their names, such as 2024Q1

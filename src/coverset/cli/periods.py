@@ -39,10 +39,14 @@ def as_periods(starts: pl.Series, frequency: str) -> "pd.PeriodIndex":
     return pd.DatetimeIndex(starts.to_numpy()).to_period(frequency)
 
 
+def counts_of(periods: "pd.PeriodIndex") -> pl.Series:
+    return pl.Series(periods.asi8).set(pl.Series(periods.isna()), None)
+
+
 def as_counts(name: str, frequency: str) -> pl.Expr:
     """A column of starts, as a file holds their periods."""
 
     def counts(starts: pl.Series) -> pl.Series:
-        return pl.Series(as_periods(starts, frequency).asi8).set(starts.is_null(), None)
+        return counts_of(as_periods(starts, frequency))
 
     return pl.col(name).map_batches(counts, pl.Int64, is_elementwise=True)
