@@ -27,13 +27,17 @@ def _require_result_first(result: object) -> None:
 
 
 def coverage(result: Result, y: ArrayLike) -> float:
-    """The share of rows whose interval or set holds the truth, or that keep another promise."""
+    """The share of rows whose interval or set holds the truth, or that keep another promise.
+
+    Where each of several outputs has a promise of its own, it is their mean coverage.
+    """
     _require_result_first(result)
-    if hasattr(result, "contains") and result.guarantee.coverage is not None:
-        # it refuses a missing truth, which `losses` would leave out
-        share = _mean(result.contains(y))
-        if share or not isinstance(result, Sets):  # else `losses` refuses labels spelled otherwise
-            return share
+    is_whole = "each-output" not in result.guarantee.clauses
+    if is_whole and hasattr(result, "contains") and result.guarantee.coverage is not None:
+        share = _mean(result.contains(y))  # it refuses a missing truth, which `losses` leaves out
+        if not share:
+            result.losses(y)  # it refuses labels that are all spelled otherwise
+        return share
     losses = result.losses(y)
     return _mean(1 - losses[~np.isnan(losses)])
 
