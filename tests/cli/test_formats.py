@@ -215,7 +215,7 @@ def test_a_model_that_was_fitted_on_the_counts_of_periods_still_gets_those(tmp_p
     fitted = pd.DataFrame({"when": [216.0, 217.0, None]})
     pd.testing.assert_frame_equal(model_frame(read_table(path), Inputs.of(fitted)), fitted)
     released = Inputs.of(pl.DataFrame({"when": ["216"]}))
-    released.percent_points, released.blanks = True, None
+    released.counts_periods, released.blanks = True, None
     assert model_frame(read_table(path), released)["when"].to_list() == ["216", "217", None]
 
 

@@ -50,6 +50,8 @@ class Inputs(Saveable, tag="Inputs"):
         How pandas held a column, what stood for a blank in it, and what its categories were.
     frequencies : dict
         That of each column of pandas' periods.
+    counts_periods : bool
+        Whether a file's periods were text of their bare counts, as 216 is of 2024Q1.
     unused : list
         The columns that a user's model was seen to drop.
     optional : list
@@ -72,6 +74,7 @@ class Inputs(Saveable, tag="Inputs"):
     gaps: dict[Label, Gap] = field(default_factory=dict)
     level_types: dict[Label, LevelType] = field(default_factory=dict)
     frequencies: dict[Label, str] = field(default_factory=dict)
+    counts_periods: bool = False
     optional: list[Label] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:

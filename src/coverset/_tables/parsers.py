@@ -41,6 +41,10 @@ WEEKDAY = r"(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?
 """The name that may come before a date, in a pattern that Polars can also use."""
 MONTH_AND_NUMBER = re.compile(r"[^\W\d]+[-./,\s]+\d\d")
 """Dec-12, whose number may be a year or a day."""
+QUARTER = re.compile(r"(1[6-9]|2[01])\d\d[-./ ]?[Qq][1-4]|[Qq][1-4][-./ ]?(1[6-9]|2[01])\d\d")
+"""2024Q1, 2024-Q1 or Q1 2024, in a pattern that Polars can also use."""
+WEEK = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")
+"""A week as pandas names it, by its first and last days."""
 _MOMENT = re.compile(f"({WEEKDAY})?(.+?)(?:{CLOCK.pattern})?")
 LAST_YEAR = 2068
 """The latest year that `strptime` makes of two digits."""
@@ -92,7 +96,7 @@ def parse_date(
     """Days since 1970, in UTC. `first` is "day" or "month", for a date such as 01/02/2024.
 
     Two digits are a year no later than `last_year`. Dec-12 is a month only if `is_monthly`, and
-    never after a weekday.
+    never after a weekday. A quarter or a week is its first day.
     """
     try:
         moment = datetime.fromisoformat(text := text.strip())
@@ -108,8 +112,20 @@ def parse_date(
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() / 86_400
 
 
+def quarter_name(text: str) -> str:
+    """A quarter as pandas names it, such as 2024Q1. Any other text stays as it is."""
+    if not QUARTER.fullmatch(text):
+        return text
+    return f"{text[-4:]}Q{text[1]}" if text[0] in "Qq" else f"{text[:4]}Q{text[-1]}"
+
+
 @lru_cache(2**14)
 def _day(text: str, first: str, last_year: int, is_monthly: bool) -> date:
+    if QUARTER.fullmatch(text):
+        year, quarter = quarter_name(text).split("Q")
+        return date(int(year), 3 * int(quarter) - 2, 1)
+    if WEEK.fullmatch(text):
+        return date.fromisoformat(text[:10])
     if not is_monthly and MONTH_AND_NUMBER.fullmatch(text):
         raise ValueError("This may be a month and a day.")
     if re.fullmatch(r"[\d\W]*\d[\s,]+\d[\d\W]*", text):

@@ -5,6 +5,7 @@ import sys
 from functools import lru_cache
 
 from coverset._core.types import LabelArray
+from coverset._tables.parsers import quarter_name
 
 # Of a year, a quarter or a week. Other periods are named by a date, which is their start.
 _NAME = re.compile(r"\d{4}(-?Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)?")
@@ -36,11 +37,11 @@ def starts_of(periods: object) -> LabelArray:
 @lru_cache(2**14)
 def spelled_start(text: str, frequency: str) -> str:
     """The first day of the period of this name, as ISO text. Any other text stays as it is."""
-    if not _NAME.fullmatch(text):
+    if not _NAME.fullmatch(name := quarter_name(text)):
         return text
     import pandas as pd
 
     try:
-        return str(pd.Period(text, frequency).asfreq("D", "start"))
+        return str(pd.Period(name, frequency).asfreq("D", "start"))
     except ValueError:
         return text

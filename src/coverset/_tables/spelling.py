@@ -18,6 +18,8 @@ BLANKS += ["na", "n/a", "n.a.", "n.a", "<na>", "nan", "nat"]
 BLANKS += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"]
 BLANKS += ["#error!", "#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#n/d", "#¡div/0!"]
 USUAL_LABELS = ("none", "-", "--")  # as in none, mild, severe; or + and -
+# A word processor curls quotes and lengthens dashes as they are typed.
+_UNCURLED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 
 
 def folded(name: object) -> str:
@@ -50,7 +52,7 @@ def first_unlikely_class(labels: list[Label], codes: Ints) -> int | None:
 
 def loose_key(label: Label) -> object:
     """What all spellings of a label share: "02134", 2134, "2,134.0"; "TRUE" and 1; "É" and "é"."""
-    text = folded(label)
+    text = folded(label).translate(_UNCURLED)
     if re.fullmatch(r"[-+]?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]*)?", text):
         return Decimal(text.replace(",", ""))
     return {"true": 1, "false": 0}.get(text, text)

@@ -65,7 +65,7 @@ def model_frame(table: Table, inputs: Inputs, *, is_builtin: bool = False) -> Ar
     pairs = [one for one in pairs if one[0] not in inputs.optional or table.find(str(one[0]))]
     is_plain = not inputs.levels and all(isinstance(name, str) for name, _ in pairs)
     if inputs.blanks is None or (is_builtin and (is_plain or inputs.library != "pandas")):
-        return pl.DataFrame([_of_kind(table, name, kind, inputs) for name, kind in pairs])
+        return pl.DataFrame([_if_read(table, name, kind, inputs) for name, kind in pairs])
     columns = {name: _plain(table, name, kind, inputs) for name, kind in pairs}
     with _naming_rows(table):
         return cast(ArrayLike, fitted_frame(columns, inputs, is_builtin=is_builtin))
@@ -112,6 +112,16 @@ def _plain(table: Table, label: Label, kind: Kind, inputs: Inputs) -> Cells:
     return cells.to_numpy() if kind == "number" else cells.to_numpy().astype(object)
 
 
+def _if_read(table: Table, label: Label, kind: Kind, inputs: Inputs) -> pl.Series:
+    """`_of_kind`, but a column that no answer depends on stays text rather than stop a command."""
+    try:
+        return _of_kind(table, label, kind, inputs)
+    except ValueError:
+        if label not in inputs.optional:
+            raise
+        return table.typed(str(label), None)
+
+
 def _of_kind(table: Table, label: Label, kind: Kind, inputs: Inputs) -> pl.Series:
     name, blanks = str(label), inputs.blanks
     if inputs.subtypes.get(label) == "duration" and table.column(name).dtype == pl.String:
@@ -120,8 +130,7 @@ def _of_kind(table: Table, label: Label, kind: Kind, inputs: Inputs) -> pl.Serie
             return pl.Series(
                 name, read_durations(name, texts.set(are_blank(texts), None).to_list())
             )
-    # The commands of version 1, whose files have `percent_points`, fitted on periods' counts.
-    had_counts = kind == "text" and inputs.percent_points and inputs.library == "polars"
+    had_counts = kind == "text" and inputs.counts_periods
     if (had_counts or kind == "number") and (periods := _periods(table, name)) is not None:
         from coverset.cli.periods import counts_of
 

@@ -12,7 +12,7 @@ from coverset._core.types import LabelArray
 from coverset._diagnostics.monitors.monitor import Monitor
 from coverset._tables.identity import RowHasher, numbered_copies
 from coverset._tables.keys import Hashes, id_hashes
-from coverset._tables.parsers import MONTH_AND_NUMBER, WEEKDAY
+from coverset._tables.parsers import MONTH_AND_NUMBER, QUARTER, WEEK, WEEKDAY
 from coverset.cli.cells import are_blank, iso_texts, plain_values
 from coverset.cli.log_dates import with_dates
 from coverset.cli.output import note
@@ -21,7 +21,7 @@ from coverset.cli.tables import Table
 _REMEDY = "Give each row its own, or leave out --id."
 _MOST_CORRECTED = 0.05  # of the counted rows in a log
 _OPENING = 30  # rows
-_WORDY = rf"^\s*({WEEKDAY}|{MONTH_AND_NUMBER.pattern}\s*$)"
+_WORDY = rf"^\s*({WEEKDAY}|({MONTH_AND_NUMBER.pattern}|{WEEK.pattern}|{QUARTER.pattern})\s*$)"
 
 
 class _LogHasher(RowHasher):
@@ -120,7 +120,7 @@ def _id_column(log: Table, name: str, *, is_alone: bool) -> pl.Series:
     is_date = name in log.conventions
     if not is_date and not numbers.has_nulls() and numbers.cast(pl.String).equals(ids):
         return numbers
-    # An older state notes no dates, and it holds Dec-67 and Friday, 1 December 1967 as words.
+    # An older state notes no dates, and it holds Dec-67, 1967Q4 and Friday, 1 Dec 1967 as words.
     is_unnoted = not is_alone and log.kind(name) == "date" and not ids.str.contains(_WORDY).any()
     if is_date or is_unnoted:
         ids = iso_texts(log.typed(name, "date", tolerated=None))

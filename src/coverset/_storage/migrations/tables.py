@@ -68,6 +68,12 @@ def _in_percent_points(record: Record) -> None:
     record.fields["percent_points"] = True
 
 
+@step(1, "Inputs")
+def _periods_as_counts(inputs: Record) -> None:
+    """`coverset fit`, whose frames alone list no `blanks`, did not know pandas' periods."""
+    inputs.fields["counts_periods"] = inputs.fields.get("blanks") is None
+
+
 @step(1, "ConformalRegressor", "ConformalClassifier")
 def _date_conventions(estimator: Record) -> None:
     """Only the encoder knew which columns of text were dates."""
