@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from coverset.cli.tables import Table
 
 _COLUMNS = Option(metavar="COLUMN", help="Groups to tabulate. Repeat it for several columns.")
+_OTHER_ANSWERS = (
+    "The file of --calibration gives other answers than the table holds, and the table of levels "
+    "is that file's. Unless it was updated since, or `predict` had other options, it is not the "
+    "file that made them."
+)
 
 
 def audit(
@@ -77,14 +82,23 @@ def audit(
     from coverset._diagnostics.planning import read_share
     from coverset._report.report import Report
     from coverset.cli.answers import saved_columns
-    from coverset.cli.audited import Audited, answered_again, cells_of, promise_of, read_calibration
+    from coverset.cli.audited import (
+        Audited,
+        answered_again,
+        cells_of,
+        doubt_target,
+        promise_of,
+        read_calibration,
+    )
     from coverset.cli.long import actuals, fitted_to, layout_of, open_beside, read_long
     from coverset.cli.tables import read_table
 
     if fail_under is not None:
         read_share("fail_under", fail_under, "0.85")
     require_apart(html, table, history, Path(calibration) if calibration else None)
-    rows, saved = read_calibration(calibration)
+    rows, saved = read_calibration(
+        calibration, has_bounds=bool(lower or upper), has_labels=bool(labels)
+    )
     layout = layout_of(saved, series, time, cutoff, target)
     expected = [target, lower, upper, labels]
     past = read_long(history, layout, decimal) if history else None
@@ -98,6 +112,7 @@ def audit(
         source.frame = source.frame.with_columns(actuals(source, past, layout))
     named = {"lower": lower, "upper": upper, "labels": labels, "pred": pred}
     found = Audited.find(source, target, saved, model=model, **named)
+    doubt_target(source, target, saved)
     forecasts = found and found.as_forecasts(layout, saved, past, season)
     if not forecasts and (
         stray := opt.settings(history=history, season=season, series=series, cutoff=cutoff)
@@ -168,6 +183,8 @@ def audit(
         pred = found.pred if found else None
         levels = _other_levels(source, report._counted, saved, target, pred, report.notes)
         report.levels.update(counted_together(levels, report._copies, report.overall.n))
+        if levels and found and (level := next(iter(found.levels)) or alpha):
+            report.notes.extend([] if found.is_given_by(saved, level) else [_OTHER_ANSWERS])
     if html is not None:
         report.to_html(html, title=f"Coverage audit of {source.find(target) or target}")
     say(report.to_json().rstrip() if as_json else str(report))
@@ -193,9 +210,12 @@ def _codes(table: "Table", name: str) -> object:
 
 
 def _groups(table: "Table", name: str) -> object:
-    """A column to tabulate by. A word among numbers is a group of its own."""
+    """A column to tabulate by. A word among numbers is a group of its own, as a quarter is."""
+    from coverset._tables.parsers import QUARTER
+
     with suppress(ValueError):
-        if kind := table.kind(name):
+        kind = table.kind(name)
+        if kind and not table.column(name).cast(str).str.contains(QUARTER.pattern).any():
             return table.typed(name, kind, tolerated=None)
     return table.categories(name)
 

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+import coverset as cs
 from coverset._core.arrays import Floats, first_true
-from coverset._core.errors import listed, muted
+from coverset._core.errors import listed, muted, warn
 from coverset._core.labels import factorize
 from coverset._core.types import ArrayLike, Label, LabelArray
 from coverset._diagnostics.audit.forecasts import chosen_model, intervals_in
@@ -66,11 +67,13 @@ class Audited:
 
         None means that the answers are of another kind, which only `saved` can explain.
         """
+        given = {role: name for role, name in named.items() if name is not None}
         if saved is not None and (
             table.find(STATED + "kind") or promise_of(saved).coverage is None
         ):
+            if given and not table.find(STATED + "kind"):
+                raise _other_kind(table, "label sets" if "labels" in given else "intervals", saved)
             return None
-        given = {role: name for role, name in named.items() if name is not None}
         if "labels" in given and len(given) > 1:
             raise ValueError(
                 "Give --lower and --upper for intervals or --labels for sets, not both."
@@ -81,14 +84,15 @@ class Audited:
         for columns in [given] if given else [] if model else choices:
             if levels := _levels(table, columns):
                 pred = table.column(pred).name if pred else table.find("prediction")
-                return cls(table, table.column(target).name, levels, pred)
+                return cls(table, table.column(target).name, levels, pred)._matched_to(saved)
         for name in given.values():
             table.column(name)
         if (long := LongTable("table", table.frame, Layout())).bounds():
             model = chosen_model(long, model)
             pairs = long.levels_of(model).items()
             levels = {k: dict(zip(("lower", "upper"), pair, strict=True)) for k, pair in pairs}
-            return cls(table, table.column(target).name, levels, table.find(pred or model))
+            pred = table.find(pred or model)
+            return cls(table, table.column(target).name, levels, pred)._matched_to(saved)
         if saved is not None:
             return None
         raise ValueError(
@@ -96,6 +100,12 @@ class Audited:
             "with --lower and --upper, or --labels. For other answers, such as flags, give the "
             f"saved file as --calibration. It has {listed(table.frame.columns, 12)}."
         )
+
+    def _matched_to(self, saved: Predictor | None) -> Self:
+        """These answers, unless `saved` gives none of their kind, and so speaks for others."""
+        if saved is not None and self.holds_sets != _gives_sets(saved):
+            raise _other_kind(self.table, "label sets" if self.holds_sets else "intervals", saved)
+        return self
 
     @property
     def holds_sets(self) -> bool:
@@ -131,6 +141,7 @@ class Audited:
 
     def is_given_by(self, saved: Predictor, alpha: float) -> bool:
         """Whether `saved` gives the table's first answers at a level, as far as it can be asked."""
+        level = alpha if alpha in self.levels else None
         head = replace(self, table=self.table.take(slice(_COMPARED_ROWS)))
         question = Question.of(saved, saved._request([alpha], None))
         if self.pred and question.kinds.get("pred") == "numbers":
@@ -141,16 +152,19 @@ class Audited:
         except ValueError:
             return False
         if isinstance(result, Sets) and self.holds_sets:
-            return list(map(len, head.sets(None)[0])) == list(map(len, result.labels))
+            return list(map(len, head.sets(level)[0])) == list(map(len, result.labels))
         return isinstance(result, Intervals) and np.allclose(
-            head.bounds(None), (result.lower, result.upper), 1e-6, 0, equal_nan=True
+            head.bounds(level), (result.lower, result.upper), 1e-6, 0, equal_nan=True
         )
 
     def read(self, level: float | None) -> tuple[object, ArrayLike]:
         """The bounds or the sets at a level, and the truths."""
-        if self.holds_sets:
-            return self.sets(level)
-        return self.bounds(level), self.table.numbers(self.target, blank_ok=True)
+        if not self.holds_sets:
+            return self.bounds(level), self.table.numbers(self.target, blank_ok=True)
+        sets, truths = self.sets(level)
+        if error := self.unlike_truths(sets, truths):
+            raise error
+        return sets, truths
 
     def as_forecasts(
         self, layout: Layout, saved: Predictor | None, history: Table | None, season: int | None
@@ -186,6 +200,42 @@ class Audited:
         """The label sets at a level, and the truths, spelled as the sets spell them."""
         sets = self.table.label_sets(self.levels[level]["labels"])
         return sets, self.table.labels(self.target, frozenset().union(*set(sets)))
+
+    def unlike_truths(self, sets: list[frozenset[Label]], truths: LabelArray) -> ValueError | None:
+        """What to say if no truth is a label of any set, as when the wrong column is named."""
+        labels, given = frozenset().union(*set(sets)), {*truths.tolist()} - {None}
+        if len(labels) < 2 or not given or not labels.isdisjoint(given):
+            return None
+        held, own = (listed(sorted(one, key=str)) for one in (given, labels))
+        remedy = "Name the column of truths with --target, and spell the labels alike in both."
+        problem = f"it holds {held}, but the answers hold {own}. {remedy}"
+        return self.table.error(self.target, None, problem)
+
+
+def _gives_sets(saved: Predictor) -> bool:
+    """Whether one that promises coverage does so for labels, and not for numbers."""
+    reads_classes = not {"probabilities", "fold matrices"}.isdisjoint(saved.inputs.values())
+    return hasattr(saved, "predict_set") or (reads_classes and bool(saved._known_labels("y")))
+
+
+def _other_kind(table: Table, held: str, saved: Predictor) -> ValueError:
+    return table.error(
+        None,
+        None,
+        f"it holds {held}, but the file of --calibration holds a {type(saved).__name__}, whose "
+        "answers are of another kind. Give the file that made them or, for intervals or sets, its "
+        "number of calibration rows.",
+    )
+
+
+def doubt_target(table: Table, target: str, saved: Predictor | None) -> None:
+    """Warn if the truths are taken from another column, while the saved file's own is there."""
+    own = saved.columns.get("target") if saved is not None else None
+    if isinstance(own, str) and table.find(own) and table.find(own) not in table.expand([target]):
+        warn(
+            f"The file of --calibration predicts {own!r}, which {table.source.name} also has, but "
+            f"--target names {target!r}. Check that this column holds the truths."
+        )
 
 
 def _levels(table: Table, columns: dict[str, str]) -> dict[float | None, dict[str, str]]:
@@ -241,13 +291,24 @@ def stated_settings(table: Table, saved: Predictor) -> dict[str, object]:
     return settings | {name: one if np.ptp(one) else float(one[0]) for name, one in cells.items()}
 
 
-def read_calibration(given: str | None) -> tuple[float | None, Predictor | None]:
-    """The rows that `--calibration` counts, or the saved calibration that it names."""
+def read_calibration(
+    given: str | None, *, has_bounds: bool = False, has_labels: bool = False
+) -> tuple[float | None, Predictor | None]:
+    """The rows that `--calibration` counts, or the saved calibration that it names.
+
+    Of a distribution or of probabilities, only the rows count where options name the columns of
+    bounds or of labels that were cut from them.
+    """
     if given is None or re.fullmatch(r"0*[1-9]\d*|inf", given):
         return None if given is None else float(given), None
     if not Path(given).exists():
         raise ValueError(f"--calibration must be a number of rows or a saved file, not {given!r}.")
-    return None, load_predictor(Path(given))
+    saved = load_predictor(Path(given))
+    if (has_bounds and isinstance(saved, cs.DistributionCalibration)) or (
+        has_labels and isinstance(saved, cs.ProbabilityCalibration)
+    ):
+        return promise_of(saved).n, None
+    return None, saved
 
 
 def promise_of(
@@ -285,6 +346,10 @@ def answered_again(
     request = saved._request(None, delta or stated_delta, **stated)
     request = request._replace(alphas=[alpha or stated_level(table) or request.alphas[0]])
     result, targets = Question.of(saved, request, judged=True).ask(table)[0], table.expand([target])
+    # Effects are judged by outcomes, which are not the columns that `predict` wrote.
+    is_own = saved._judged_with or any(map(table.find, result._columns()))
+    if table.find(LEVEL_COLUMN) and not is_own:
+        raise _other_kind(table, f"answers at the level in {LEVEL_COLUMN!r}", saved)
     written = set()
     for column in answer_columns([result], as_text=True, predictions=True):
         if (name := table.find(column.name)) is None:

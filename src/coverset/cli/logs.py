@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coverset._core.arrays import Floats, Ints, first_true
-from coverset._core.errors import listed
+from coverset._core.errors import listed, warn
 from coverset._core.ranks import USUAL_ALPHA
 from coverset._diagnostics.audit.outcomes import read_outcomes
 from coverset._diagnostics.monitors.coverage import LONG_RUN
@@ -14,7 +14,7 @@ from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.keys import Keys
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
-from coverset.cli.audited import Audited, answered_again
+from coverset.cli.audited import Audited, answered_again, doubt_target
 from coverset.cli.tables import Table
 
 
@@ -35,6 +35,8 @@ def read_log(
     promise, others = None, 0
     log = replace(log, percent_points="percent_points" in columns)
     named = {role: columns.get(role) for role in ("lower", "upper", "labels")}
+    if "target" in columns:
+        doubt_target(log, columns["target"], saved)
     if "watch" in columns:
         values = log.numbers(columns["watch"], blank_ok=True)
     elif found := Audited.find(log, columns["target"], saved, **named):
@@ -73,7 +75,10 @@ def read_log(
 def _covered(found: Audited, level: float | None) -> Floats:
     """1 for a hit, 0 for a miss, and NaN where the truth is not known yet."""
     if found.holds_sets:
-        pairs = zip(*found.sets(level), strict=True)
+        sets, truths = found.sets(level)
+        if doubt := found.unlike_truths(sets, truths):  # no error, as a real collapse must alarm
+            warn(str(doubt))
+        pairs = zip(sets, truths, strict=True)
         return np.array(
             [np.nan if truth is None else truth in labels for labels, truth in pairs], float
         )

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     Watcher = cs.CoverageMonitor | cs.ExchangeabilityMonitor
 
 _PICTURES = (".png", ".svg", ".pdf")
+_MISS_TOGETHER = (
+    "note: the rows of one new entity miss together, which can raise a false alarm. Keep one row "
+    "of each entity in the log, or check with `coverset audit`, which allows for them."
+)
 
 
 def monitor(
@@ -103,7 +107,11 @@ def monitor(
         calibration = str(columns["calibration"])
         if not Path(calibration).exists():
             raise cs.InputError("calibration", f"is needed again, as {calibration} is gone.")
-    calibration_rows, saved = read_calibration(calibration)
+    calibration_rows, saved = read_calibration(
+        calibration,
+        has_bounds="lower" in columns or "upper" in columns,
+        has_labels="labels" in columns,
+    )
     values, rows, level, promise, others = read_log(
         log, columns, alpha or getattr(kept, "alpha", None), saved
     )
@@ -152,7 +160,15 @@ def monitor(
     shown = {name: fact for name, fact in described.items() if name not in ("holds", "columns")}
     show({"alarm": watcher.alarm, **facts, **(shown if as_json else _for_reading(shown))}, as_json)
     if watcher.alarm:
+        if saved is not None and _has_entities(promise_of(saved, level, log)):
+            note(_MISS_TOGETHER)
         raise Exit(1)
+
+
+def _has_entities(promise: "Guarantee") -> bool:
+    """Whether any of its cases is about new entities of several rows."""
+    cases = getattr(promise, "cases", {"": promise}).values()
+    return any(case.details.get("entity_size", 1) > 1 for case in cases)
 
 
 def _for_reading(facts: dict[str, object]) -> dict[str, object]:
