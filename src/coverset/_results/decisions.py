@@ -9,7 +9,7 @@ from coverset._core.arrays import Bools, Floats, Ints, to_numpy
 from coverset._core.checks import as_gapped, as_matrix
 from coverset._core.errors import InputError, listed
 from coverset._core.inputs import Kind
-from coverset._core.labels import factorize, label_key, places_in
+from coverset._core.labels import factorize, label_key, matches_in, places_in
 from coverset._core.types import ArrayLike, Label, LabelArray
 from coverset._guarantees.guarantee import Guarantee
 from coverset._results.result import CLASS_RATE, Columns, Index, Result, with_rows
@@ -241,7 +241,7 @@ class Decisions(Result):
 def places_of_truths(y: object, labels: list[Label]) -> tuple[Ints, Bools]:
     """The place of each true label among `labels` or else -1, and which truths are known."""
     truths, codes = factorize("y", y)
-    places, given = places_in(labels, truths), [label for label in truths if label is not None]
+    places, given = matches_in(labels, truths), [label for label in truths if label is not None]
     if len(labels) > 1 and given and (places < 0).all():
         raise InputError(
             "y",

@@ -24,7 +24,7 @@ from coverset._schemes.outside import Tally, warn_of
 from coverset._schemes.scheme import Scheme
 from coverset._schemes.settings import Found, Question, each
 from coverset._schemes.split import Split
-from coverset._schemes.unseen import Unseen, find_unseen
+from coverset._schemes.unseen import Unseen, find_unseen, without_traits
 from coverset._scores.intervals import Forecast
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Columns
@@ -138,7 +138,7 @@ class Deployment(Saveable, tag="Deployment"):
 
     def warn_of_lost_columns(self, like: Scheme, X: ArrayLike) -> None:
         """A point promises no coverage, but it is no good either where a column has gone astray."""
-        count, unseen = row_count(X), self._unseen(like, Columns(X))
+        count, unseen = row_count(X), self._unseen(like, X, Columns(X))
         histograms: Ints | int = 0
         if self.profile is not None and count >= FEWEST_ROWS:
             X = take_rows(X, sampled(count, _MOST_JUDGED)) if count > _MOST_JUDGED else X
@@ -147,10 +147,14 @@ class Deployment(Saveable, tag="Deployment"):
         if unseen or count >= FEWEST_ROWS:
             self._warn_of([Tally(np.array([count]), np.zeros(0, bool), histograms, unseen)])
 
-    def _unseen(self, like: Scheme, table: Columns) -> list[Unseen]:
+    def _unseen(self, like: Scheme, X: ArrayLike, table: Columns) -> list[Unseen]:
         """New entities and later periods are expected, and have their own calibrations."""
         parts = self.structure._clock, self.structure._key
-        return list(find_unseen(like, table, [k for one in parts if one for k in one.places]))
+        skipped = [place for one in parts if one for place in one.places]
+        found = list(find_unseen(like, table, skipped))
+        if found and (key := self.structure._key) and (blind := self.cases.get(NEW_ENTITY)):
+            return without_traits(found, blind, int(key.is_new(key.hashes(X)).sum()))
+        return found
 
     def answer(
         self, like: Scheme, X: ArrayLike, ask: Question, apart: Collection[float] = ()
@@ -199,7 +203,7 @@ class Deployment(Saveable, tag="Deployment"):
             for level, part in enumerate(each(ask(scheme, table, rows))):
                 results[level] = results[level]._widened(rows, part)
                 promises[level][case] = part.guarantee
-        outside = self._outside(like, Columns(X), routes)
+        outside = self._outside(like, X, routes)
         present = [CASES[code] for code in np.flatnonzero(np.bincount(routes.case_of_row))]
         for result, promise in zip(results, promises, strict=True):
             result._outside = outside
@@ -219,9 +223,10 @@ class Deployment(Saveable, tag="Deployment"):
         promises = {case: one.guarantee(alpha, delta) for case, one in schemes if one is not None}
         return _of_cases(promises, [LIKE, *self.cases])
 
-    def _outside(self, like: Scheme, table: Columns, routes: Routes) -> Ints:
+    def _outside(self, like: Scheme, X: ArrayLike, routes: Routes) -> Ints:
         """Why no calibration speaks for each row, as a place in `OUTSIDE`. It warns too."""
         marks, far = np.zeros(len(routes.case_of_row), np.intp), np.zeros(0, bool)
+        table = Columns(X)
         histograms: Ints | int = 0
         for case, rows in routes.rows.items():
             if (scheme := self.cases[case]) is None:
@@ -237,7 +242,7 @@ class Deployment(Saveable, tag="Deployment"):
             if len(marks) >= FEWEST_ROWS:
                 is_tested = (routes.case_of_row == 0) & self.is_drawn_alike
                 histograms = profile.histograms(values, is_tested, ~is_tested & routes.is_first)
-        unseen = self._unseen(like, table)
+        unseen = self._unseen(like, X, table)
         tally = Tally(np.bincount(marks, minlength=len(OUTSIDE)), far, histograms, unseen)
         if self._tallies is not None:
             self._tallies.append(tally)

@@ -35,10 +35,9 @@ def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Itera
     """Identifiers and free text are passed over, as most of their values are new."""
     judged = {
         place: column
-        for place, column in _columns(like).items()
+        for place, column in _judged_columns(like).items()
         if place < len(table.names)  # the model of one arm also reads the other's prediction
         and place not in skipped
-        and _MARGIN * column.unknown < 1
     }
     filled = {
         k: one for k, one in judged.items() if isinstance(one, NumberColumn) and not one.unknown
@@ -52,7 +51,16 @@ def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Itera
             yield from _unlisted(place, column, Texts.of(column.name, table[place]))
 
 
-def _columns(like: Scheme) -> dict[int, CategoryColumn | NumberColumn]:
+def without_traits(found: list[Unseen], blind: Scheme, new_rows: int) -> list[Unseen]:
+    """Less the categories that new entities bring along, such as a second code or a name.
+
+    The model for those, `blind`, has learnt which categories hardly any two entities share.
+    """
+    shared = _judged_columns(blind)
+    return [one for one in found if one.place in shared or one.is_slip or one.rows > new_rows]
+
+
+def _judged_columns(like: Scheme) -> dict[int, CategoryColumn | NumberColumn]:
     """By place. Of several folds or outputs, the one that expects the most unknown cells speaks."""
     found: dict[int, CategoryColumn | NumberColumn] = {}
     for model in models if isinstance(models := like.estimator, list) else [models]:
@@ -60,7 +68,7 @@ def _columns(like: Scheme) -> dict[int, CategoryColumn | NumberColumn]:
             for place, column in model.encoder_.by_place.items():
                 if column.unknown >= found.get(place, column).unknown:
                     found[place] = column
-    return found
+    return {place: column for place, column in found.items() if _MARGIN * column.unknown < 1}
 
 
 def _unlisted(place: int, column: CategoryColumn, cells: Texts) -> Iterator[Unseen]:

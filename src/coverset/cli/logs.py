@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from coverset._core.arrays import Floats, Ints, first_true
 from coverset._core.errors import listed, warn
@@ -66,10 +67,23 @@ def read_log(
             raise log.error(None, None, problem)
         values = np.where(counted, outcomes.covered, np.nan)
         promise, others = outcomes.guarantee, np.isnan(values).sum() - outcomes.missing
-    rows = np.flatnonzero(~np.isnan(values))
+    rows = _entities_in_turn(log, np.flatnonzero(~np.isnan(values)), saved)
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]
     return Log(values, rows, alpha or USUAL_ALPHA, promise, int(others))
+
+
+def _entities_in_turn(log: Table, rows: Ints, saved: Predictor | None) -> Ints:
+    """The first row of each entity's run, then the second of each, and so on.
+
+    An entity's rows miss together, so in a log that is sorted by it, one would raise the alarm.
+    """
+    entity = getattr(getattr(saved, "structure_", None), "entity", None)
+    names = [str(name) for name in (entity if isinstance(entity, list) else [entity])]
+    if entity is None or not all(map(log.find, names)):
+        return rows
+    runs = pl.DataFrame([log.column(name) for name in names])[rows].to_struct().rle_id().to_numpy()
+    return rows[np.argsort(np.arange(len(rows)) - runs.searchsorted(runs), kind="stable")]
 
 
 def _covered(found: Audited, level: float | None) -> Floats:
