@@ -72,8 +72,9 @@ class Spark:
         return frame.withColumn(column, noise)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def dask_engine():
+    """An idle cluster keeps polling, so it must not outlive the tests that use it."""
     pytest.importorskip("dask.dataframe", reason="needs the extra coverset[dask]")
     pytest.importorskip("distributed.client", reason="needs the extra coverset[dask]")
     import distributed

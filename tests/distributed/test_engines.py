@@ -229,6 +229,7 @@ def test_the_saved_file_needs_no_engine(engine, tmp_path):
     assert printed.strip() == "[90.] {'target': 'y', 'pred': 'pred'} set()"
 
 
+@pytest.mark.xdist_group("spark")
 def test_sparks_decimals_and_local_times_are_matched(spark_engine):
     session = spark_engine.session
     zone = session.conf.get("spark.sql.session.timeZone")

@@ -1,13 +1,11 @@
 """What both engines share, tried on Dask's local scheduler, where a job takes milliseconds."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
+from support import run_command
 
 import coverset as cs
 
@@ -179,11 +177,11 @@ def test_other_objects_are_refused(rows, frame):
         cs.pool([calibration, calibration])
 
 
-def test_files_pass_between_frames_and_the_command_line(rows, frame, tmp_path):
+def test_files_pass_between_frames_and_the_command_line(rows, frame, tmp_path, monkeypatch):
     def run(line):
-        command = [sys.executable, "-m", "coverset", *line.split()]
-        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+        assert run_command(line) == 0
 
+    monkeypatch.chdir(tmp_path)
     rows.to_parquet(tmp_path / "rows.parquet", index=False)
     made = cs.distributed.calibrate_intervals(
         frame, y="y", pred="pred", groups="region", alpha=[0.05, 0.2]
