@@ -59,7 +59,7 @@ def test_a_planted_slice_is_found_and_confirmed_on_other_rows():
 @pytest.mark.parametrize("grouped", [False, True])
 def test_sound_intervals_from_a_small_calibration_seldom_raise_a_finding(grouped):
     rng, runs, raised, naive = np.random.default_rng(1), 100, 0, 0
-    X = people(rng, 3000)[["region", "x0"]]
+    X = people(rng, 3000)[["region", "x0"]].astype({"region": "category"})  # quicker than text
     for _ in range(runs):
         known = np.tile(X.region.unique(), 19) if grouped else None
         calibration = cs.calibrate_intervals(rng.normal(size=76), np.zeros(76), groups=known)

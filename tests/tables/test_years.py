@@ -53,14 +53,19 @@ def test_each_date_is_read_alike_at_fit_and_alone(style, span):
     assert [read([text], reading)[0] for text in texts[::37]] == expected[::37]
 
 
+@pytest.fixture(scope="module")
+def of_real_dates():
+    clean = series(MONTHS)
+    return fitted(clean[:120]).predict_interval(clean[120:])
+
+
 @pytest.mark.parametrize("style", STYLES)
-def test_a_frame_gives_the_answers_of_real_dates(style):
-    clean, shown = series(MONTHS), series(MONTHS.strftime(style))
-    expected = fitted(clean[:120]).predict_interval(clean[120:])
+def test_a_frame_gives_the_answers_of_real_dates(style, of_real_dates):
+    shown = series(MONTHS.strftime(style))
     model = fitted(shown[:120])
     assert "up to 1977-06-01" in str(model.structure_)
     for rows in (shown[120:], pl.from_pandas(shown[120:])):
-        np.testing.assert_allclose(model.predict_interval(rows).upper, expected.upper)
+        np.testing.assert_allclose(model.predict_interval(rows).upper, of_real_dates.upper)
 
 
 @pytest.mark.parametrize("kind", ["text", "dates"])
@@ -77,17 +82,18 @@ def test_short_years_follow_a_fit_on_full_ones(run, kind, style):
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, expected)
 
 
-@pytest.mark.parametrize("style", ["%m/%d/%y", "%b-%y", "%A, %B %d, %Y"])
 @pytest.mark.parametrize("options", ["", "--time date"])
-def test_a_file_gives_the_answers_of_iso_dates(run, style, options):
-    uppers = []
-    for rows in (series(MONTHS), series(MONTHS.strftime(style))):
+def test_a_file_gives_the_answers_of_iso_dates(run, options):
+    def upper(rows):
         rows[:120].to_csv("data.csv", index=False)
         rows[-1:].to_csv("new.csv", index=False)
         assert "warning" not in run(f"fit data.csv -t y --effort fast -o m.cset {options}").err
         run("predict m.cset new.csv -o out.csv")
-        uppers.append(pd.read_csv("out.csv").upper)
-    np.testing.assert_allclose(*uppers)
+        return pd.read_csv("out.csv").upper
+
+    expected = upper(series(MONTHS))
+    for style in ("%m/%d/%y", "%b-%y", "%A, %B %d, %Y"):
+        np.testing.assert_allclose(upper(series(MONTHS.strftime(style))), expected, err_msg=style)
 
 
 @pytest.mark.parametrize(
