@@ -1,5 +1,7 @@
 """The rows of the contract suite: how to calibrate each task on the columns of one table."""
 
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +55,21 @@ LONG = ["unique_id", "ds", "cutoff", "pred"]
 STEPS = np.r_[:11, 16:21]  # but for those of the backtest, whose truths are the table's
 HISTORY = pd.DataFrame({"unique_id": np.arange(4800) // 16, "ds": np.tile(STEPS, 300)})
 HISTORY["y"] = np.random.default_rng(2).normal(size=len(HISTORY))
+KNOWN, NEW = table(1500, 0), table(900, 1)
+
+
+@cache
+def _files():
+    tables = {"known.csv": KNOWN, "new.csv": NEW, "history.csv": HISTORY}
+    return {name: rows.to_csv(index=False).encode() for name, rows in tables.items()}
+
+
+def write_tables():
+    """Put the three tables in the current folder. Spelling their numbers is slow, so it is kept."""
+    for name, content in _files().items():
+        Path(name).write_bytes(content)
+
+
 TASKS = [
     Task("intervals", {"y": "y", "pred": "pred", "scale": "scale", "groups": ["zone", "hour"]}),
     Task("intervals", {"y": "y", "lower": "low", "upper": "high", "features": ["hour", "scale"]}),

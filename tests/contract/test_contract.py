@@ -9,7 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from contract.tasks import HISTORY, TASKS, table
+from contract.tasks import KNOWN, NEW, TASKS, write_tables
 from sklearn.linear_model import LogisticRegression, Ridge
 from support import run_command
 
@@ -17,7 +17,6 @@ import coverset as cs
 from coverset._results.result import Result
 from coverset._tasks.contract import Predictor
 
-KNOWN, NEW = table(1500, 0), table(900, 1)
 each_task = pytest.mark.parametrize("task", TASKS, ids=lambda task: task.kind)
 
 
@@ -52,9 +51,7 @@ def joined(columns):
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    KNOWN.to_csv("known.csv", index=False)
-    NEW.to_csv("new.csv", index=False)
-    HISTORY.to_csv("history.csv", index=False)
+    write_tables()
 
     def facts(line):
         status = run_command(f"{line} --json")
@@ -201,7 +198,7 @@ def test_an_engine(task):
 )
 def test_an_estimator(model, target, run):
     features = ["pred", "p_a", "p_b"]
-    model.fit(KNOWN[features], KNOWN[target]).save("a.cset")
+    model.fit(KNOWN[features][:500], KNOWN[target][:500]).save("a.cset")
     assert model.inputs == {"X": "table"}
     assert run("inspect a.cset")["guarantee"] == json.loads(
         json.dumps(model.describe()["guarantee"])

@@ -6,20 +6,18 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from contract.tasks import MARKS, PROBA, table
+from contract.tasks import KNOWN, MARKS, NEW, PROBA, write_tables
 from support import run_command
 
 import coverset as cs
 
-KNOWN, NEW = table(1500, 0), table(900, 1)
 RATES = {"a": 0.02, "b": 0.1, "c": 0.1}
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    KNOWN.to_csv("known.csv", index=False)
-    NEW.to_csv("new.csv", index=False)
+    write_tables()
 
     def facts(line, status=0):
         found, printed = run_command(f"{line} --json"), capsys.readouterr()
