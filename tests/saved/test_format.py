@@ -101,7 +101,8 @@ def test_a_kept_file_opens_whole(path, tmp_path):
 
 def test_every_type_is_found_by_a_process_that_has_imported_nothing():
     script = """
-import sys
+import gc, sys
+gc.disable()  # collecting the dropped modules takes almost as long as importing them
 for path in sys.argv[1:]:
     for name in [name for name in sys.modules if name.startswith("coverset")]:
         del sys.modules[name]
