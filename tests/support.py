@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from bisect import bisect_right
 from fractions import Fraction
 
 import numpy as np
@@ -15,7 +16,8 @@ def ramp(n):
 def reference_threshold(scores, alpha):
     """The definition: the least score that is at or above a share 1 - alpha of n + 1 scores."""
     needed = (1 - Fraction(str(alpha))) * (len(scores) + 1)
-    enough = [t for t in scores if sum(s <= t for s in scores) >= needed]
+    in_order = sorted(scores)
+    enough = [t for t in in_order if bisect_right(in_order, t) >= needed]  # how many are at most t
     return min(enough, default=math.inf)
 
 
