@@ -109,7 +109,8 @@ class CategoryColumn(Saveable, tag="CategoryColumn"):
         else:
             means_kept = target.shape[1]
             marked = order[:12][counts[order[:12]] >= len(counted) / 30]
-        sizes = np.log1p(counts)[:, None][:, : int(len(texts) > 12)]
+        # A count also tells its category from others, so new rows must get the very same one.
+        sizes = np.log(counts)[:, None][:, : int(len(texts) > 12)]
         marks = np.arange(len(texts))[:, None] == marked
         features = np.hstack([means(slice(None))[:, :means_kept], sizes, marks])
         encoded = features[codes]
@@ -117,8 +118,6 @@ class CategoryColumn(Saveable, tag="CategoryColumn"):
             if (rare := (folds == fold) & is_rare[codes]).any():
                 others = folds < fold if is_forward else folds != fold
                 encoded[rare, :means_kept] = means(others)[codes[rare], :means_kept]
-        # A new row adds nothing to its category's count, so a training row must not either.
-        encoded[:, means_kept : means_kept + sizes.shape[1]] = np.log(counts)[codes, None]
         encoded[counts[codes] <= _FEWEST_LISTED] = 0
         is_listed, unlisted = counts >= _FEWEST_LISTED, np.zeros((1, features.shape[1]))
         unknown = counts[counts <= _FEWEST_LISTED].sum() / len(counted) * (not is_listed.all())
