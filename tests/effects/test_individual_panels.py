@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from support import assert_mean_is
 
 import coverset as cs
 from coverset._tasks.effects.individual import EffectCalibration
 from coverset._tasks.effects.panels import PanelCalibration
+from coverset._tasks.effects.within import Contrast
 
 
 def panel(rng, sizes, pull):
@@ -20,13 +22,16 @@ def panel(rng, sizes, pull):
     return entity, t, 2 * level + rng.normal(size=(2, len(entity))) + [[0], [1]]
 
 
-def calibrated(y, t, e, forecasts, entity, are_new=True):
+def calibrated(y, t, e, forecasts, entity, contrast, are_new=True):
     plain = EffectCalibration.learn(y, t, e, forecasts, [cs.Absolute()] * 2, False, are_new)
-    return PanelCalibration.around(plain, y, t, e, forecasts, entity)
+    return PanelCalibration.around(plain, y, t, e, forecasts, entity, contrast)
 
 
 def level_with(*means, n):
     return [cs.Forecast(np.full(n, mean)) for mean in means]
+
+
+CONTRAST = Contrast(2.0, 1.0, np.array([1.0, 1.3]))
 
 
 def slow_reach(y, t, e, entity, arm, for_others, chance, alpha, are_new):
@@ -40,32 +45,23 @@ def slow_reach(y, t, e, entity, arm, for_others, chance, alpha, are_new):
     ]
     slope, row_share = 0, 1
     if len(mixed) >= 5:
-        design = np.column_stack([t - e, *(entity == one for one in set(entity))])
-        solver = np.linalg.pinv(design * np.isin(range(len(y)), np.hstack(mixed))[:, None])
-        slope, left = solver[0] @ y, y - design @ solver @ y
-        clustered = sum((solver[0, rows] @ left[rows]) ** 2 for rows in mixed)
-        slope *= max(1 - clustered / slope**2, 0)
+        slope = CONTRAST.effect * (1 - CONTRAST.variance / CONTRAST.effect**2)
         errors, row_share = y - slope * (t - e), np.mean([1 / size(rows) for rows in members])
 
-        def seen(entities, arm, own):
-            for rows in entities:
+        def seen():
+            for rows in members:
                 same = rows[t[rows] == arm]
                 for i in same:
                     others = (len(rows) - len(same)) * odds[i] / odds[same].sum()
                     yield errors[i], (own + others) / size(rows)
 
-        def moments(arm):
-            values, weights = np.transpose(list(seen(mixed, arm, 1)))
-            return np.average(values, weights=weights), np.cov(values, aweights=weights, ddof=0)
-
-        (mean, variance), (other_mean, other_variance) = moments(arm), moments(1 - arm)
-        carried = mean + (errors - other_mean) * (variance / other_variance) ** 0.5
+        carried = errors * max(CONTRAST.spreads[arm] / CONTRAST.spreads[1 - arm], 1)
         centre = slope * (arm - e)
         outcomes = np.where(t == arm, y, (centre + carried).clip(y.min(), y.max()))
         errors = outcomes - (slope * (2 * arm - 1) if for_others else centre)
         lacking = [rows for rows in members if arm not in t[rows]]
         imputed = [(errors[i], 1 / size(rows)) for rows in lacking for i in rows]
-        weightings.append([*seen(members, arm, own), *imputed])
+        weightings.append([*seen(), *imputed])
 
     def threshold(pairs):
         total = sum(weight for _, weight in pairs)
@@ -84,7 +80,8 @@ def test_intervals_agree_with_the_definition(arm, varies, are_new):
     entity, t, both = panel(rng, rng.integers(1, 7, 30), 1.5)
     t = t if varies else entity % 2
     y, e, new = np.choose(t, both), rng.uniform(0.2, 0.8, len(t)), np.array([0.2, 0.5, 0.7])
-    calibration = calibrated(y, t, e, level_with(0.0, 0.0, n=len(t)), 3 * entity, are_new)
+    known = y, t, e, level_with(0.0, 0.0, n=len(t)), 3 * entity
+    calibration = calibrated(*known, CONTRAST if varies else None, are_new)
     zero = level_with(0.0, 0.0, n=3)
     for alpha in (0.23, 0.37, 0.51):
         outcome = calibration.outcome(zero[arm], arm, new, alpha)
@@ -108,10 +105,14 @@ def test_new_entities_are_covered_though_the_models_took_up_their_levels(pull, v
         return entity, t if varies else entity % 2, both
 
     for _ in range(80):
-        (_, trained, learnt), (entity, t, both), (key, had, new) = draw(), draw(), draw()
+        (whose, trained, learnt), (entity, t, both), (key, had, new) = draw(), draw(), draw()
         means = [learnt[arm, trained == arm].mean() for arm in (0, 1)]
         known = np.full(len(t), 0.5), level_with(*means, n=len(t))
-        calibration = calibrated(np.choose(t, both), t, *known, entity)
+        models = (np.full(len(trained), mean) for mean in (*means, 0.5))
+        training = np.choose(trained, learnt), trained, whose, *models
+        contrast = Contrast.of(*training) if varies else None
+        contrast = contrast and contrast._replace(effect=contrast.effect - means[1] + means[0])
+        calibration = calibrated(np.choose(t, both), t, *known, entity, contrast)
         even, forecasts = np.full(len(had), 0.5), level_with(*means, n=len(had))
         given = calibration.effect_given(forecasts, np.choose(had, new), had, even, 0.2)
         hits = [calibration.outcome(forecasts[k], k, even, 0.2).contains(new[k]) for k in (0, 1)]
@@ -121,6 +122,20 @@ def test_new_entities_are_covered_though_the_models_took_up_their_levels(pull, v
     for covered in outcomes:
         assert_mean_is(covered, 0.803, step=0.05)
     assert 0.795 < effects.mean() < 0.825  # the higher of two like thresholds covers a little more
+
+
+def test_the_contrast_agrees_with_fixed_effects_on_the_models_errors():
+    rng = np.random.default_rng(0)
+    entity, t, both = panel(rng, rng.integers(1, 7, 200), 1.5)
+    (control, rise, e), y = rng.random((3, len(t))), np.choose(t, both * [[1], [2]])
+    errors, contrast = y - control - t * rise, Contrast.of(y, t, entity, control, control + rise, e)
+    design = np.column_stack([t, control, e, np.eye(200)[entity]])
+    solver = np.linalg.pinv(design)
+    clustered = np.bincount(entity, solver[0] * (errors - design @ (solver @ errors)))
+    assert contrast.effect == pytest.approx(rise.mean() + solver[0] @ errors)
+    assert contrast.variance == pytest.approx(clustered @ clustered, rel=0.02)
+    assert contrast.spreads[1] / contrast.spreads[0] == pytest.approx(2, abs=0.3)
+    assert contrast._replace(effect=0.99 * contrast.variance**0.5).shrunk == 0
 
 
 def test_a_trials_promise_counts_each_entity_once():
@@ -180,15 +195,63 @@ def test_more_rows_of_a_found_keys_entities_are_covered():
         model = fitted(X[::2], t[::2], both[:, ::2], "auto")
         found = model.predict_interval(X[1::2], np.choose(t, both)[1::2], treatment=t[1::2])
         covered.append(found.contains((both[1] - both[0])[1::2]).mean())
-    assert_mean_is(covered, 0.9, step=0.05)
+    assert 0.895 < np.mean(covered) < 0.92  # the higher of two like thresholds
     assert "new entities" not in str(found.guarantee)
+
+
+class ByShop:
+    """The mean outcome of a shop's rows, or of all. A `strict` one looks its shops up."""
+
+    def __init__(self, strict=False):
+        self.strict = strict
+
+    def fit(self, X, y):
+        assert X.shop_id.all() or not self.strict
+        self.means_, self.mean_ = pd.Series(y).groupby(X.shop_id.to_numpy()).mean(), y.mean()
+        return self
+
+    def predict(self, X):
+        return X.shop_id.map(self.means_).fillna(self.mean_).to_numpy()
+
+
+def keyed(rng, shops, each, model):
+    entity, t, both = panel(rng, [each] * shops, 1.5)
+    X = pd.DataFrame({"x": rng.normal(size=len(t)), "shop_id": 1 + entity * 7919 % 1009})
+    known = {"treatment_model": DummyClassifier(), "nonconformity": "absolute"}
+    return cs.ConformalEffect(model, **known).fit(X, np.choose(t, both), treatment=t).predict(X)
+
+
+@pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
+@pytest.mark.parametrize(("shops", "each"), [(150, 2), (100, 8)])
+def test_a_model_that_learns_a_found_key_keeps_no_bias(shops, each):
+    """Few pairs are held out whole, and the model errs most where a shop shows no contrast."""
+    rng = np.random.default_rng(0)
+    assert_mean_is([keyed(rng, shops, each, ByShop()).mean() for _ in range(12)], 1, step=0.9)
+
+
+@pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
+def test_a_model_that_needs_its_key_gets_it():
+    assert np.isfinite(keyed(np.random.default_rng(0), 50, 6, ByShop(strict=True))).all()
+
+
+def test_the_treated_rows_effects_on_a_mostly_zero_outcome_are_covered():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(15):
+        (entity, t, both), x = panel(rng, [2] * 2000, 1.5), rng.normal(size=(4000, 1))
+        both, new = (both + x.T - 2).clip(0), (entity >= 1000) & (t == 1)
+        model = fitted(x[:2000], t[:2000], both[:, :2000], entity[:2000])
+        found = model.predict_interval(x[new], both[1, new], treatment=t[new])
+        covered.append(found.contains((both[1] - both[0])[new]).mean())
+    assert 0.895 < np.mean(covered) < 0.95
 
 
 def test_the_guarantee_says_when_entities_cannot_be_compared_with_themselves():
     rng = np.random.default_rng(0)
     (entity, t, both), x = panel(rng, [6] * 100, 0), rng.normal(size=(600, 1))
     assert "too few had both arms" in str(fitted(x, entity % 2, both, entity).guarantee())
-    with pytest.warns(cs.CoverageWarning, match="varies within only . of the 30 held-out"):
-        model = fitted(x, np.where(entity < 8, t, entity % 2), both, entity)
+    with pytest.warns(
+        cs.CoverageWarning, match="varies within only . of the 70 entities that train"
+    ):
+        model = fitted(x, np.where(entity < 4, t, entity % 2), both, entity)
     with pytest.warns(cs.CoverageWarning, match="30 calibration entities .* at least 99,"):
         assert np.isinf(model.predict_interval(x, alpha=0.02).width).all()

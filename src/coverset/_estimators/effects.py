@@ -139,7 +139,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         found = find_structure(survey, rows.y, "auto", "auto" if is_searched else None)
         _warn_of_key(found.structure)
         scheme, t, chances = Arms.train(
-            rows, arms, settings, self.propensity, self.treatment_model, found.entities
+            rows, arms, settings, self.propensity, self.treatment_model, found
         )
         if self.propensity is None:
             overlap = Overlap.of(t, chances[:, None])

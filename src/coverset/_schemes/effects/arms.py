@@ -1,18 +1,19 @@
 """A model for each arm and one of who is treated, calibrated on rows that none of them saw."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints
+from coverset._core.arrays import Floats, Ints, distinct
 from coverset._core.errors import InputError, warn
 from coverset._core.holdout import Holdout, calibration_rows
 from coverset._core.types import ArrayLike, Label
 from coverset._guarantees.combinations import given, require_compatible
 from coverset._guarantees.guarantee import Guarantee
+from coverset._models.effects.panels import varies_within
 from coverset._models.effects.steady import steadied
 from coverset._models.fitting import cross_fit_regressor
 from coverset._models.means import MeanModel
@@ -20,22 +21,25 @@ from coverset._models.protocols import Trainable
 from coverset._models.scored import ModelWithBands, ScoredModel
 from coverset._schemes.regression import Regression
 from coverset._schemes.scheme import Scheme
-from coverset._schemes.settings import Rows, Settings
+from coverset._schemes.settings import ALONE, Rows, Settings
 from coverset._schemes.split import held_count
 from coverset._scores.intervals import Forecast
 from coverset._scores.settings import Score
 from coverset._storage.saveable import Saveable
 from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import row_count, shared_index, take_column, take_rows
+from coverset._tables.structure.found import Finding
+from coverset._tables.structure.numbering import blanked
+from coverset._tables.structure.survey import sampled
 from coverset._tables.treatment import Treatment, read_propensity, with_column
 from coverset._tasks.effects.individual import EffectCalibration
 from coverset._tasks.effects.panels import PanelCalibration
-from coverset._tasks.effects.within import FEWEST_VARYING
+from coverset._tasks.effects.within import FEWEST_VARYING, Contrast
 
 Propensity: TypeAlias = float | str | int | Callable[[Any], ArrayLike]
 """The known chance of treatment: one for all rows, a column of X, or a function of X."""
 
-_MOST_HELD_OUT = 0.3
+_MOST_HELD_OUT, _FOLDS = 0.3, 3
 
 
 def known_propensity(source: Propensity, X: ArrayLike) -> Floats:
@@ -98,10 +102,54 @@ class ArmModels(Saveable, tag="ArmModels"):
         return [lent, own] if arm else [own, lent]
 
 
+def _contrast(
+    rows: Rows,
+    t: Floats,
+    entities: Ints,
+    key: list[int],
+    settings: Settings,
+    learner: Trainable | None,
+) -> Contrast | None:
+    """What the training rows show within their entities, by models without the `key`'s columns.
+
+    With those, a model is most biased where an entity had one arm, and so shows no contrast.
+    """
+    from coverset._models.effects.nuisances import NuisanceLearner  # a saved model needs no SciPy
+    from coverset._schemes.effects.crossfit import cross_fit
+
+    if (count := len(varies_within(t, entities))) < FEWEST_VARYING:
+        if count:
+            warn(
+                f"The treatment varies within only {count} of the {len(distinct(entities)):,} "
+                "entities that train, so they are compared with each other, and the features must "
+                f"hold all that sets them apart. With {FEWEST_VARYING}, each is compared with "
+                "itself."
+            )
+        return None
+    # Of a pair of quantiles either will do, as the contrast makes up for a shift.
+    own = settings.estimator[0] if isinstance(settings.estimator, Sequence) else settings.estimator
+    learners = {"control": own, "treated": own, "treatment": learner}
+    builtin = NuisanceLearner(settings.budget, is_linear=False, is_randomized=False)
+    # A user's model may fail on the categories of a found entity that it never saw.
+    together = entities if own is None and learner is None else rows.entities
+    folding = [Holdout(len(t), settings.seed, together)], _FOLDS, ALONE
+    try:
+        fitted = cross_fit(blanked(rows.X, key), rows.y, t, learners, {}, builtin, *folding)
+    except Exception:  # or may look its key up
+        fitted = cross_fit(rows.X, rows.y, t, learners, {}, builtin, *folding)
+    return Contrast.of(rows.y, t, entities, *(one[:, 0] for one in fitted.values()))
+
+
 def _calibrate(
-    models: ArmModels, rows: Rows, t: Floats, chances: Floats, holdout: Holdout, found: Ints | None
+    models: ArmModels,
+    rows: Rows,
+    t: Floats,
+    chances: Floats,
+    holdout: Holdout,
+    entities: Ints | None,
+    contrast: Contrast | None,
 ) -> EffectCalibration:
-    """From the held-out rows, their arms and chances, and their entities by any key `found`."""
+    """From the held-out rows, their arms and chances, and any `entities` that may confound them."""
 
     def read(some: Ints) -> tuple[Floats, Ints, Floats, list[Forecast]]:
         return rows.y[some], t[some].astype(int), chances[some], [f.take(some) for f in forecasts]
@@ -111,19 +159,11 @@ def _calibrate(
     is_known = not isinstance(models.propensity, MeanModel)
     # One row of each entity is exchangeable with a new entity's row.
     are_new = rows.entities is not None
-    entities, alike = (rows.entities, holdout.one_of_each()) if are_new else (found, every)
+    alike = holdout.one_of_each() if are_new else every
     plain = EffectCalibration.learn(*read(alike), scores, is_known, are_new)
-    if entities is None or is_known:  # known chances leave nothing to confound
+    if entities is None:
         return plain
-    panel = PanelCalibration.around(plain, *read(every), entities)
-    if not panel.is_within and (count := panel.n_entities - panel.n_of_one_arm):
-        warn(
-            f"The treatment varies within only {count} of the {panel.n_entities:,} held-out "
-            "entities, so they are compared with each other, and the features must hold all that "
-            f"sets them apart. With {FEWEST_VARYING}, as a larger `calibration_size` may give, "
-            "each is compared with itself."
-        )
-    return panel
+    return PanelCalibration.around(plain, *read(every), entities, contrast)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -144,7 +184,7 @@ class Arms(Scheme, tag="Arms"):
         settings: Settings,
         known: Propensity | None,
         learner: Trainable | None,
-        found: Ints | None,
+        found: Finding,
     ) -> tuple[Self, Floats, Floats]:
         """The scheme, with the arm and the chance of treatment of each held-out row.
 
@@ -171,13 +211,27 @@ class Arms(Scheme, tag="Arms"):
             smaller if settings.estimator is None else None,
             MeanModel.train(learner, *table, settings.budget.name) if known is None else known,
         )
-        calibrating, keys = rows.take(held), None if found is None else found[held]
+        entities, contrast = found.entities if rows.entities is None else rows.entities, None
+        if entities is None or known is not None:  # known chances leave nothing to confound
+            entities = None
+        else:
+            trains = rows.take(training), t[training], entities[training]
+            contrast, entities = _contrast(*trains, found.labels, settings, learner), entities[held]
+        if contrast:
+            # Held-out rows lean to the found entities that had few left to train on.
+            like = sampled(holdout.n) if rows.entities is None else held
+            control, treated = models.forecasts(take_rows(rows.X, like))
+            modelled = float(np.mean(treated.point - control.point))
+            contrast = contrast._replace(effect=contrast.effect - modelled)
+        calibrating = rows.take(held)
         chances = models.chances(calibrating.X)
         self = cls(
             problem=Regression(),
             labels=treatment.arms or [],
             models=models,
-            calibration=_calibrate(models, calibrating, t[held], chances, holdout.take(held), keys),
+            calibration=_calibrate(
+                models, calibrating, t[held], chances, holdout.take(held), entities, contrast
+            ),
             trained_on=TrainingRows.of(rows.X, rows.y, training),
         )
         return self, t[held], chances

@@ -4,7 +4,6 @@ Whatever is constant in an entity is the same in both its arms. So its rows of o
 its rows of the other. For new entities, each counts once (Lee, Barber and Willett 2023).
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -20,7 +19,7 @@ from coverset._scores.bands import NestedBands
 from coverset._scores.intervals import Forecast
 from coverset._storage.saveable import Saveable
 from coverset._tasks.effects.individual import EffectCalibration, chance_of, scores_under
-from coverset._tasks.effects.within import FEWEST_VARYING, centred
+from coverset._tasks.effects.within import Contrast
 
 
 @dataclass(eq=False, repr=False)
@@ -111,8 +110,12 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
         propensity: Floats,
         forecasts: Sequence[Forecast],
         entities: Ints,
+        contrast: Contrast | None,
     ) -> Self:
-        """From the held-out rows, and a `plain` calibration on those that are like a new one."""
+        """From the held-out rows, and a `plain` calibration on those that are like a new one.
+
+        The `contrast` is what the models miss by other rows, if enough entities had both arms.
+        """
         entities, sizes = np.unique(entities, return_inverse=True, return_counts=True)[1:]
         own = 1 / sizes[entities] if plain.are_new else np.ones(len(y))
         odds = 1 / chance_of(arms, propensity) - 1
@@ -124,17 +127,15 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
             n_entities=len(sizes),
             n_of_one_arm=int(np.count_nonzero(~has_both)),
         )
-        if np.count_nonzero(has_both) < FEWEST_VARYING:
+        if contrast is None:
             return self
         varies = has_both[entities]
-        # A model of one arm takes up the entities' hidden levels in step with this surprise.
-        surprise = centred(arms - propensity, entities) * varies
-        self.correction = _shrunk_slope(_errors(y, arms, forecasts), surprise, entities)
+        self.correction = contrast.shrunk
         self.row_share = float(own @ own / own.sum())
         others = own * _rows_of_other_arm(arms, odds, entities)
         for_all = self.corrected(forecasts, propensity)
         for_others = [self._corrected(forecasts[arm], arm, np.array(1 - arm)) for arm in (0, 1)]
-        unseen = _imputed(y, arms, for_all, (own + others) * varies)
+        unseen = _imputed(y, arms, for_all, contrast.spreads)
         for moved in (for_all, for_others):
             seen = scores_under(arms, y, moved, self.arm_scores)
             imputed = scores_under(1 - arms, unseen, moved, self.arm_scores)
@@ -183,10 +184,6 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
         return (how, *["imputed-arms"] * is_imputed)
 
 
-def _errors(y: Floats, arms: Ints, forecasts: Sequence[Forecast]) -> Floats:
-    return np.asarray(y - np.choose(arms, [one.point for one in forecasts]))
-
-
 def _rows_of_other_arm(arms: Ints, odds: Floats, entities: Ints) -> Floats:
     """The count of an entity's rows in one arm, dealt out to its rows of the other by their `odds`.
 
@@ -197,26 +194,12 @@ def _rows_of_other_arm(arms: Ints, odds: Floats, entities: Ints) -> Floats:
     return np.asarray(count * odds / np.bincount(cells, odds)[cells])
 
 
-def _shrunk_slope(errors: Floats, surprise: Floats, entities: Ints) -> float:
-    """The slope within entities, less the share of its square that noise alone would give."""
-    if not (total := surprise @ errors):
-        return 0.0
-    slope = total / (surprise @ surprise)
-    noise = np.bincount(entities, surprise * (errors - slope * surprise))
-    return float(slope * max(1 - np.sum((noise / total) ** 2), 0))
-
-
-def _imputed(y: Floats, arms: Ints, forecasts: Sequence[Forecast], weights: Floats) -> Floats:
+def _imputed(y: Floats, arms: Ints, forecasts: Sequence[Forecast], spreads: Floats) -> Floats:
     """Each row's outcome under its other arm, for entities that had a single one.
 
-    Such entities are the most extreme, so leaving them out would cover too seldom. Each error is
-    put as many deviations from the other arm's mean, going by the `weights` of those that had both.
+    Such entities are the most extreme, so leaving them out would cover too seldom. An error grows
+    with the other arm's spread but never shrinks, as a skewed outcome's tails differ by less.
     """
-    errors, (means, spreads) = _errors(y, arms, forecasts), np.empty((2, 2))
-    for arm in (0, 1):
-        own = weights * (arms == arm)
-        means[arm] = np.average(errors, weights=own)
-        spreads[arm] = math.sqrt(np.average((errors - means[arm]) ** 2, weights=own))
-    ratios = spreads[::-1] / spreads if spreads.all() else np.ones(2)
-    expected = np.choose(1 - arms, [one.point for one in forecasts]) + means[1 - arms]
-    return np.asarray((expected + ratios[arms] * (errors - means[arms])).clip(y.min(), y.max()))
+    seen, unseen = (np.choose(own, [one.point for one in forecasts]) for own in (arms, 1 - arms))
+    ratios = spreads.max() / spreads if spreads.all() else np.ones(2)
+    return np.asarray((unseen + ratios[arms] * (y - seen)).clip(y.min(), y.max()))

@@ -84,6 +84,36 @@ def slope_within(y: Floats, t: Floats, terms: Floats, entities: Ints) -> WithinM
     return WithinMoments(*partially_linear(y, t, y - u, t - v))
 
 
+class Contrast(NamedTuple):
+    """The mean effect that entities show within themselves, and the spread of each arm's errors."""
+
+    effect: float
+    variance: float
+    spreads: Floats
+
+    @classmethod
+    def of(
+        cls, y: Floats, t: Floats, entities: Ints, control: Floats, treated: Floats, chances: Floats
+    ) -> Self:
+        """From predictions by models that saw neither the row nor its entity's key.
+
+        Those take up the entities' hidden levels, so their errors show what they miss.
+        """
+        errors, terms = y - np.where(t, treated, control), np.column_stack([control, chances])
+        missed, influence = slope_within(errors, t, terms, entities).solved()
+        variance = np.sum(np.bincount(entities, influence / len(y)) ** 2)
+        # Either arm of an entity that had both counts once, so that they have the same levels.
+        counts = np.array([np.bincount(entities, t == arm) for arm in (0, 1)])[:, entities]
+        weights = np.array([1 - t, t]) * counts.all(axis=0) / counts.clip(1)
+        spreads = np.sqrt([np.cov(errors, aweights=own, ddof=0) for own in weights])
+        return cls(float(np.mean(treated - control)) + missed, float(variance), spreads)
+
+    @property
+    def shrunk(self) -> float:
+        """The effect, less the share of its square that noise alone would give."""
+        return self.effect - self.variance / self.effect if self.effect**2 > self.variance else 0.0
+
+
 def comparable(t: Floats, terms: Floats, entities: Ints) -> Bools:
     """The rows whose outcome under the other arm can be imputed."""
     by_control, by_treated = (FixedEffects.of(terms, entities, t == k).reaches() for k in (0, 1))
