@@ -17,6 +17,7 @@ _FEWEST_COPIED, _PILE = 8, 4  # rows; times as often as the others that repeat
 _COLUMNS_A_STAMP, _FEWEST_SHARED = 3, 3
 _HAIR, _CLEARING = 0.005, 10  # of the middle half of a column's values; hairs
 _MOST_NEAR, _MOST_CROWDED = 12, 0.25  # rows; of those that have a near copy
+_MOST_COMPARED = 12  # columns; more would cost memory, and tell no more
 
 
 def find_copies(
@@ -39,9 +40,8 @@ def find_copies(
     if len(survey.whole(columns[most_stamps].place).distinct) > most:
         return None
     whole = (survey.whole(one.place) for one in columns)
-    cells = [
-        one.cells for k, one in enumerate(whole) if k >= most_stamps or len(one.distinct) <= most
-    ]
+    shared = [one for k, one in enumerate(whole) if k >= most_stamps or len(one.distinct) <= most]
+    cells = [one.cells for one in shared]
     if restamped and len(cells) < _FEWEST_SHARED:
         return None
     hasher = RowHasher(digits=15)
@@ -52,9 +52,10 @@ def find_copies(
     counts = np.bincount(codes)
     if np.sum(counts > 1) < max(_FEWEST_COPIED, 4 * by_chance) or len(firsts) < _FEWEST_ORIGINALS:
         return None
-    is_piled = _are_piled(counts)
-    # A lone finer column may fix the target. Chance then shows only by its uneven counts.
-    if len(cells) <= 2 and counts[~is_piled].var() > 2 * counts[~is_piled].mean():
+    is_piled, usual = _are_piled(counts, target[firsts, 0]), _usual(counts, target[firsts, 0])
+    # A lone finer column may fix the rest, as a product does. Chance then shows by uneven counts.
+    is_lone = len(shared) <= 2 or 2 * len(shared[1].distinct) < len(firsts)
+    if is_lone and np.mean(((counts - usual) ** 2 / usual)[~is_piled]) > 2:
         return None
     return _apart(codes, is_piled)
 
@@ -62,9 +63,13 @@ def find_copies(
 def find_near_copies(survey: Survey, target: Floats, skipped: list[int]) -> Ints | None:
     """The same for copies that were rounded or jittered, which lie within a hair of each other.
 
-    So do rows that are merely dense, but those have no clearing around them.
+    So do rows that are merely dense, but those have no clearing around them. Labels, dates and
+    whole numbers that never repeat may be stamps, and are not compared.
     """
+    most = (1 - _FEWEST_COPIES) * len(survey.rows)
     columns = [one for one in survey.columns if one.place not in skipped]
+    columns = [one for one in columns if len(one.distinct) <= most or _has_fractions(one)]
+    columns = sorted(columns, key=_fineness, reverse=True)[:_MOST_COMPARED]
     if len(columns) < _FEWEST_SHARED or not _has_close_pairs(columns, target[survey.rows, 0]):
         return None
     from scipy.sparse import coo_array, csgraph
@@ -84,12 +89,17 @@ def find_near_copies(survey: Survey, target: Floats, skipped: list[int]) -> Ints
     count, groups = csgraph.connected_components(links, directed=False)
     # The groups come in order of the target, which must have no say in what is held out.
     _, firsts, codes = np.unique(groups[kinds.ravel()], return_index=True, return_inverse=True)
-    codes = firsts[codes]
-    return _apart(codes, _are_piled(np.bincount(codes))) if count >= _FEWEST_ORIGINALS else None
+    codes = np.argsort(np.argsort(firsts))[codes]
+    is_piled = _are_piled(np.bincount(codes), target[np.sort(firsts), 0])
+    return _apart(codes, is_piled) if count >= _FEWEST_ORIGINALS else None
 
 
 def _has_fractions(column: Column) -> bool:
     return column.kind == "number" and len(column.distinct) > 1 and not column.is_whole
+
+
+def _fineness(column: Column) -> tuple[bool, int]:
+    return _has_fractions(column), len(column.distinct)
 
 
 def _in_hairs(column: Column, rows: Ints | slice = slice(None)) -> Floats:
@@ -104,7 +114,7 @@ def _in_hairs(column: Column, rows: Ints | slice = slice(None)) -> Floats:
 def _has_close_pairs(columns: list[Column], target: Floats) -> bool:
     """A quick first look at the sample, along its finest column alone."""
     columns = [*columns, Column(0, None, target)]
-    columns.sort(key=lambda one: (_has_fractions(one), len(one.distinct)), reverse=True)
+    columns.sort(key=_fineness, reverse=True)
     if not _has_fractions(columns[1]):
         return False
     order = np.argsort(columns[0].values)
@@ -118,8 +128,17 @@ def _has_close_pairs(columns: list[Column], target: Floats) -> bool:
     return near >= max(_FEWEST_COPIED, around)
 
 
-def _are_piled(counts: Ints) -> Bools:
-    return np.asarray(counts > _PILE * np.median(counts[counts > 1]))
+def _usual(counts: Ints, targets: Floats) -> Floats:
+    """How often each row's class usually repeats, as it may have been oversampled."""
+    _, classes, sizes = np.unique(targets, return_inverse=True, return_counts=True)
+    logs = np.log(counts)
+    means = np.where(sizes >= _FEWEST_COPIED, np.bincount(classes, logs) / sizes, logs.mean())
+    return np.asarray(np.exp(means)[classes])
+
+
+def _are_piled(counts: Ints, targets: Floats) -> Bools:
+    usual = np.maximum(np.median(counts[counts > 1]), _usual(counts, targets))
+    return np.asarray(counts > _PILE * usual)
 
 
 def _apart(codes: Ints, is_piled: Bools) -> Ints | None:

@@ -1,0 +1,66 @@
+"""How often fresh rows are covered, after a fit on a table with copies."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from deployment.tables import plain
+from sklearn.dummy import DummyRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from support import assert_mean_is
+
+import coverset as cs
+
+
+def stamps(rng, n):
+    return [f"{value:x}" for value in rng.integers(2**60, size=n)]
+
+
+class Nearest(KNeighborsRegressor):
+    """It reads the first four columns, and knows a row by its copy."""
+
+    def fit(self, X, y):
+        return super().fit(X.iloc[:, :4].to_numpy(), y)
+
+    def predict(self, X):
+        return super().predict(X.iloc[:, :4].to_numpy())
+
+
+@pytest.mark.parametrize("is_stamped", [False, True])
+def test_jittered_copies_cost_no_coverage(is_stamped):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(20):
+        x, rows = rng.normal(size=(900, 4)), np.r_[np.arange(900) % 300, 300:900]
+        y = (x[:, 0] + rng.normal(size=900))[rows]
+        X = pd.DataFrame(x[rows] + 5e-4 * rng.normal(size=(1500, 4)), columns=list("abcd"))
+        X = X.assign(uuid=stamps(rng, 1500)) if is_stamped else X
+        model = plain(Nearest(1)).fit(X[:900], y[:900])
+        covered.append(cs.coverage(model.predict_interval(X[900:], alpha=0.2), y[900:]))
+    assert_mean_is(covered, 0.8, step=0.12)
+
+
+@pytest.mark.filterwarnings("ignore:A class is rare")
+def test_classes_that_were_oversampled_unequally_are_covered():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(10):
+        y = rng.choice(3, 2000, p=[0.6, 0.36, 0.04])
+        X = rng.normal(size=(2000, 3)) + np.eye(3)[y]
+        members = [np.flatnonzero(y[:1000] == k) for k in range(3)]
+        rows = np.hstack([np.r_[own, rng.choice(own, 700 - len(own))] for own in members])
+        model = cs.ConformalClassifier(KNeighborsClassifier(25)).fit(X[rows], y[rows])
+        assert model.structure_.copies == 1100
+        covered.append(cs.coverage(model.predict_set(X[1000:], alpha=0.2), y[1000:]))
+    assert_mean_is(covered, 0.8, step=0.12)
+
+
+def test_a_catalogues_rows_are_no_copies_but_a_joins_are():
+    """Both repeat unevenly. New rows are of the same products, but not of the same orders."""
+    rng = np.random.default_rng(0)
+    rows, y = np.repeat(np.arange(100), rng.geometric(0.1, 100)), rng.normal(size=100)
+    products = {"price": rng.random(100), **{name: rng.integers(4, size=100) for name in "abc"}}
+
+    def copies(columns):
+        X = pd.DataFrame(columns).iloc[rows]
+        return plain(DummyRegressor()).fit(X, y[rows]).structure_.copies
+
+    assert copies(products) == 0
+    assert copies(products | {"weight": rng.random(100)}) > 0.8 * len(rows)
