@@ -44,9 +44,11 @@ def find_copies(
     cells = [one.cells for one in shared]
     if restamped and len(cells) < _FEWEST_SHARED:
         return None
-    hasher = RowHasher(digits=15)
-    finer = hasher(*cells[: (len(cells) + 1) // 2])
-    hashes = hasher(target, finer.view(np.int32).reshape(-1, 2), *cells[(len(cells) + 1) // 2 :])
+    # Without its time, a slow series repeats too. So fewer columns must tell such rows apart.
+    is_by_time = restamped and len(shared) == len(columns)
+    hasher, half = RowHasher(digits=15), (len(cells) + (not is_by_time)) // 2
+    finer = hasher(*cells[:half])
+    hashes = hasher(target, finer.view(np.int32).reshape(-1, 2), *cells[half:])
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
     by_chance = len(firsts) - len(distinct(finer[firsts]))
     counts = np.bincount(codes)
