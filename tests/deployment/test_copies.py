@@ -64,3 +64,25 @@ def test_a_catalogues_rows_are_no_copies_but_a_joins_are():
 
     assert copies(products) == 0
     assert copies(products | {"weight": rng.random(100)}) > 0.8 * len(rows)
+
+
+def test_copies_cost_an_effect_no_coverage():
+    rng, covered, rows = np.random.default_rng(0), [], np.arange(900) % 300
+    for _ in range(20):
+        x, t = rng.normal(size=(900, 2)), rng.integers(2, size=900)
+        y = x[:, 0] + rng.normal(size=900)
+        model = cs.ConformalEffect(KNeighborsRegressor(1), propensity=0.5, nonconformity="absolute")
+        model.fit(x[rows], y[rows], treatment=t[rows])
+        covered.append(cs.coverage(model.predict_outcome(x[300:], treatment=1, alpha=0.2), y[300:]))
+    assert_mean_is(covered, 0.81, step=0.14)
+
+
+def test_copies_do_not_narrow_an_average_effect():
+    rng = np.random.default_rng(0)
+    x, t, y = rng.normal(size=(300, 2)), rng.integers(2, size=300), rng.normal(size=300)
+    options = {"propensity": 0.5, "outcome_model": DummyRegressor(), "repeats": 1}
+    once, thrice = (
+        cs.average_effect(x[rows], y[rows], treatment=t[rows], **options)
+        for rows in (np.arange(300), np.arange(900) % 300)
+    )
+    assert thrice.standard_error == pytest.approx(once.standard_error, rel=0.03)

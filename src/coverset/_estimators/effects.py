@@ -131,12 +131,14 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         refuse_totals(rows.X, y)
         require_enough_of_each(arms, units)
         require_learner("treatment_model", self.treatment_model, rows.X, arms.values)
-        refuse_giveaways(columns := read_features(survey := Survey.of(rows.X)), rows.y, arms, units)
+        columns = read_features(survey := Survey.of(rows.X))
+        found = find_structure(survey, rows.y, "auto", "auto" if is_searched else None)
+        rows = rows._replace(copies=found.copies)
+        refuse_giveaways(columns, rows.y, arms, rows.units)
         if self.propensity is not None:
             if self.treatment_model is not None:
                 raise InputError("propensity", "is known, so leave out the model of the treatment.")
             require_plausible(known_propensity(self.propensity, rows.X), arms.values, units)
-        found = find_structure(survey, rows.y, "auto", "auto" if is_searched else None)
         _warn_of_key(found.structure)
         scheme, t, chances = Arms.train(
             rows, arms, settings, self.propensity, self.treatment_model, found

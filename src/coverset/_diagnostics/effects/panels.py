@@ -58,6 +58,17 @@ def with_panel_key(survey: Survey, table: Table, notes: list[str]) -> Table:
     return table._replace(entities=found.entities)
 
 
+def with_copies(survey: Survey, table: Table, notes: list[str]) -> Table:
+    """The table with each set of copies as an entity, as they tell no more than one row does."""
+    found = find_structure(survey, table.y, None, "auto")
+    if found.copies is None or found.entities is not None:  # a key's entities hold their copies
+        return table
+    if len(varies_within(table.treatment.values, found.copies)):
+        return table
+    notes.append(f"{found.structure.copies:,} rows are copies. Each set counts as one entity.")
+    return table._replace(entities=found.copies)
+
+
 def is_panel(table: Table, notes: list[str]) -> bool:
     """Whether the treatment varies within enough entities to compare each with itself."""
     if table.entities is None:

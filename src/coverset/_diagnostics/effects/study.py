@@ -21,7 +21,7 @@ from coverset._diagnostics.effects.balance import (
     safe_unit,
 )
 from coverset._diagnostics.effects.groups import are_among
-from coverset._diagnostics.effects.panels import with_panel_key
+from coverset._diagnostics.effects.panels import with_copies, with_panel_key
 from coverset._diagnostics.effects.records import Effect
 from coverset._diagnostics.effects.solving import solve
 from coverset._diagnostics.effects.table import Table
@@ -118,8 +118,10 @@ class Study:
             raise InputError("y", "is the same in every row, so nothing has an effect on it.")
         require_enough_of_each(table.treatment, table.entities)
         columns_given, notes = len(table.columns), list[str]()
+        if is_searched:
+            table = with_copies(survey, table, notes)
         named = table.entities
-        if is_searched and propensity is None:
+        if is_searched and named is None and propensity is None:
             table = with_panel_key(survey, table, notes)
         # Your own learners may fail on a found key's unseen values, so their folds ignore it.
         together = named if self._has_learners else table.entities

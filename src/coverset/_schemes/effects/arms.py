@@ -131,7 +131,7 @@ def _contrast(
     learners = {"control": own, "treated": own, "treatment": learner}
     builtin = NuisanceLearner(settings.budget, is_linear=False, is_randomized=False)
     # A user's model may fail on the categories of a found entity that it never saw.
-    together = entities if own is None and learner is None else rows.entities
+    together = entities if own is None and learner is None else rows.units
     folding = [Holdout(len(t), settings.seed, together)], _FOLDS, ALONE
     try:
         fitted = cross_fit(blanked(rows.X, key), rows.y, t, learners, {}, builtin, *folding)
@@ -157,9 +157,9 @@ def _calibrate(
     forecasts, every = models.forecasts(rows.X), np.arange(len(t))
     scores = [model.score for model in models.by_arm]
     is_known = not isinstance(models.propensity, MeanModel)
-    # One row of each entity is exchangeable with a new entity's row.
+    # One row of each entity, or of each set of copies, is exchangeable with a new one.
     are_new = rows.entities is not None
-    alike = holdout.one_of_each() if are_new else every
+    alike = every if rows.units is None else holdout.one_of_each()
     plain = EffectCalibration.learn(*read(alike), scores, is_known, are_new)
     if entities is None:
         return plain
