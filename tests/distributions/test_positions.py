@@ -92,7 +92,7 @@ def test_chances_of_counts_are_right_with_no_rows_to_spare(extra, tmp_path):
     calibration.save(tmp_path / "d.cset")
     found = cs.load(tmp_path / "d.cset").predict(mean, **given)
     gaps = [np.average(found.cdf(value) - (y <= value), weights=weights) for value in range(20)]
-    assert np.abs(gaps).max() < 0.02
+    assert np.abs(gaps).max() < max(0.02, 0.01 + 2 / len(y))  # a cut may be two rows off
     plain = replace(calibration, estimate=None).predict(mean, **given)
     for q, way in ((0.2, -1), (0.9, 1)):
         assert (way * found.quantile(q) >= way * plain.quantile(q)).all()
@@ -337,3 +337,15 @@ def test_bad_quantiles_are_refused(options, message):
 def test_the_calibration_of_bands_refuses_bare_predictions(kind):
     with pytest.raises(ValueError, match="Call the estimator"):
         fitted(kind).calibration_.predict([0.0])
+
+
+@pytest.mark.parametrize("rows", [150, 1_000])
+@pytest.mark.parametrize("wild", [0, 0.02])
+def test_piles_do_not_blunt_the_quantiles_of_a_precise_model(rows, wild):
+    rng = np.random.default_rng(0)
+    prices = np.where(rng.random(rows + 2_000) < 0.3, 100, rng.lognormal(5, 1, rows + 2_000))
+    pred = prices + rng.normal(0, np.where(rng.random(len(prices)) < wild, 50, 0.01))
+    found = cs.calibrate_distribution(prices[:rows], pred[:rows]).predict(pred[rows:])
+    lower, upper = found.quantile(0.1), found.quantile(0.9)
+    assert np.mean(upper - lower) < 0.05  # the noise alone gives 0.026
+    assert 0.72 < np.mean((lower <= prices[rows:]) & (prices[rows:] <= upper)) < 0.93

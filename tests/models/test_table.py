@@ -120,3 +120,11 @@ def test_float32_loses_no_column_however_it_is_scaled(offset, unit):
 def test_a_sparse_matrix_encodes_as_its_dense_form():
     matrix = sparse.random(ROWS, 8, density=0.3, format="csr", random_state=0)
     np.testing.assert_array_equal(learn(matrix)[1], learn(matrix.toarray())[1])
+
+
+def test_a_new_row_gets_the_count_that_its_category_had_in_training():
+    """In a nearly balanced panel, a count that is off by one would name another category."""
+    shops = np.repeat([f"s{k}" for k in range(15)], 40 + np.arange(15))
+    X, y = pd.DataFrame({"shop": shops}), np.random.default_rng(0).normal(size=(len(shops), 1))
+    encoder, features = TableEncoder.learn(X, y, 0)
+    np.testing.assert_array_equal(encoder.encode(X), features)
