@@ -254,7 +254,7 @@ BOUNDS = ([0.0, 0, 0], [1.0, 1, 1])
         (BOUNDS, [0] * 3, {"n_calibration": 0}, "number of rows"),
         (BOUNDS, [0] * 3, {"groups": [1] * 3}, "no option"),
         (BOUNDS, pd.Series([0] * 3), {"by": pd.Series([1] * 3, [2, 1, 0])}, "another order"),
-        ([["1"], [], ["2"]], [1, 2, 1], {}, "Spell the labels alike"),
+        ([["one"], [], ["two"]], [1, 2, 1], {}, "Spell the labels alike"),
         ([[1, 5], [2, 6], [0, 3]], [1, 2, 1], {}, "several ways"),
         ([0.1, 0.2, 0.3], [0] * 3, {}, "not a list of labels"),
     ],
@@ -262,6 +262,10 @@ BOUNDS = ([0.0, 0, 0], [1.0, 1, 1])
 def test_bad_input_is_named(result, y, options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.audit(result, y, **options)
+
+
+def test_a_truth_matches_the_numeral_that_spells_it():
+    assert cs.audit([["1"], [], ["2"], ["2"]], [1, 2, 1, 2], alpha=0.1).coverage == 0.5
 
 
 def test_a_shortfall_that_hangs_on_the_calibration_size_is_called_so():
