@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
+import coverset as cs
 from coverset._core.errors import CoverageWarning, InputError
 from coverset._models.table import CategoryColumn, NumberColumn, TableEncoder
 from coverset._tables.readings import Reading
@@ -128,3 +129,12 @@ def test_a_new_row_gets_the_count_that_its_category_had_in_training():
     X, y = pd.DataFrame({"shop": shops}), np.random.default_rng(0).normal(size=(len(shops), 1))
     encoder, features = TableEncoder.learn(X, y, 0)
     np.testing.assert_array_equal(encoder.encode(X), features)
+
+
+def test_a_category_tells_each_of_many_classes():
+    rng = np.random.default_rng(0)
+    product = rng.integers(90, size=900)
+    X = pd.DataFrame({"product": [f"p{one}" for one in product], "price": rng.random(900)})
+    department = product % 30
+    model = cs.ConformalClassifier(effort="fast").fit(X[:700], department[:700])
+    assert np.mean(model.predict(X[700:]) == department[700:]) > 0.95

@@ -2,10 +2,11 @@ import pickle
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 import coverset as cs
 from coverset._core.holdout import Holdout
-from coverset._models.words import WordsColumn
+from coverset._models.words import WordsColumn, _ridge
 from coverset._tables.columns import Texts
 
 WORDS = np.array([f"secret{k}" for k in range(40)])
@@ -34,6 +35,24 @@ def test_words_narrow_the_intervals_and_are_not_stored():
     assert b"secret" not in pickle.dumps(model)
     shouted = new.assign(text=new.text.str.upper())[:3]
     np.testing.assert_allclose(model.predict(shouted), intervals.prediction[:3])
+
+
+def test_words_tell_many_classes_apart():
+    rng = np.random.default_rng(0)
+    y = rng.integers(30, size=1_500)
+    chosen = np.where(
+        rng.random((len(y), 4)) < 0.75, y[:, None], rng.integers(40, size=(len(y), 4))
+    )
+    X = pd.DataFrame({"text": [f"{' '.join(WORDS[row])} n{k}" for k, row in enumerate(chosen)]})
+    model = cs.ConformalClassifier(effort="fast").fit(X[:900], y[:900])
+    assert np.mean(model.predict(X[900:]) == y[900:]) > 0.8
+
+
+def test_the_slopes_of_several_outputs_are_those_of_ridge_regression():
+    rng = np.random.default_rng(0)
+    design, target = rng.random((80, 20)) * (rng.random((80, 20)) < 0.2), rng.normal(size=(80, 5))
+    exact = np.linalg.solve(design.T @ design + 2 * np.eye(20), design.T @ target)
+    np.testing.assert_allclose(_ridge(csr_array(design), target, 2), exact, atol=3e-3)
 
 
 def test_a_rare_word_and_a_blank_say_nothing():

@@ -22,7 +22,6 @@ from coverset._storage.saveable import Saveable
 from coverset._tables.rows import shared_index
 
 _MOST_BOOSTED_CLASSES = 100  # boosting grows a tree for each class in each round
-_MOST_ENCODED_CLASSES = 8  # a text column gets a feature for each of this many classes
 _POOLING_CELLS = 1_000_000  # rows times classes; plenty to learn a handful of weights
 
 
@@ -80,7 +79,7 @@ class BuiltinClassifier(ClassifierMixin, BuiltinModel, tag="BuiltinClassifier"):
         boosting = {"objective": "multiclass", "num_class": count, "max_delta_step": 2}
         target = (one_hot - pool.prior) / pool.unit
         aim = Objective(target, weights, codes, boosting, _cross_entropy(one_hot, weights))
-        commonest = np.argsort(-pool.prior, kind="stable")[: min(count - 1, _MOST_ENCODED_CLASSES)]
+        commonest = np.argsort(-pool.prior, kind="stable")[:-1]  # they imply the last
         with one_blas_thread():
             self.encoder_, features = TableEncoder.learn(X, target[:, commonest], holdout)
             self.ensemble_, outputs, rows = Ensemble.fit(features, aim, holdout, effort, stages)

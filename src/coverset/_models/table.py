@@ -35,6 +35,8 @@ _COMMON_ROWS = 30  # in a category this large, a row's own target barely moves t
 _FEWEST_LISTED = 3  # rows of a category, or entities where those are held out
 _ROWS_TO_JUDGE = 20
 _FOLDS = 10
+# Of a target with many outputs. Few means tell categories apart, but a text's words add up.
+_MOST_MEANS, _MOST_WORD_OUTPUTS = 8, 100
 
 
 @dataclass(eq=False, repr=False)
@@ -197,6 +199,7 @@ class TableEncoder(Saveable, tag="TableEncoder"):
         column_places("X", table.names, table.names)
         self, parts = cls(table.names, table.is_named, [], [], quiet), []
         places = [place for place in _places_to_read(X, table, quiet) if place not in skipped]
+        target = _narrowed(target, _MOST_WORD_OUTPUTS)
         learnt = (_learn_column(table, k, target, holdout, None if quiet else warn) for k in places)
         for column, features in chain.from_iterable(learnt):
             scaling = _learn_scaling(features)
@@ -299,7 +302,8 @@ def _learn_column(
         if is_declared or (reading := Reading.learn(texts, tell)) is None:
             is_free = np.mean(np.bincount(texts.codes)[texts.codes] <= _FEWEST_LISTED) > 0.1
             words = WordsColumn.learn(texts, target, holdout) if is_free else None
-            return [CategoryColumn.learn(texts, target, holdout), *([words] if words else [])]
+            categories = CategoryColumn.learn(texts, _narrowed(target, _MOST_MEANS), holdout)
+            return [categories, *([words] if words else [])]
     column = NumberColumn(name, reading)
     features, is_missing = column.encode(cells, tell)
     if holdout.times is not None and reading.kind == "date" and not is_missing.all():
@@ -307,6 +311,14 @@ def _learn_column(
         features, _ = column.encode(cells)
     column.unknown = float(is_missing.mean())
     return [(column, features)]
+
+
+def _narrowed(target: Floats, most: int) -> Floats:
+    """The first `most` columns of a random rotation, in which every output still shows."""
+    if target.shape[1] <= most:
+        return target
+    normals = np.random.default_rng(0).standard_normal((target.shape[1], most))
+    return np.asarray(target @ np.linalg.qr(normals).Q)
 
 
 def _learn_scaling(features: Floats) -> Floats:

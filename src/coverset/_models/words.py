@@ -45,8 +45,6 @@ class WordsColumn(Saveable, tag="WordsColumn"):
     @classmethod
     def learn(cls, column: Texts, target: Floats, holdout: Holdout) -> tuple[Self, Floats] | None:
         """The column and its rows' cross-fitted features, if its words tell of the target."""
-        from scipy.sparse.linalg import lsqr
-
         self, rows = cls(column.name, "", np.arange(0), np.empty(0)), holdout.sample(_MOST_ROWS)
         sampled = (column.texts[code] for code in np.unique(column.codes[rows]).tolist())
         counts = Counter(chain.from_iterable(map(self._words, sampled)))
@@ -56,12 +54,14 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         self.salt = salt_of(common)
         self.hashes = np.sort(exact_hashes(common, self.salt))
         design, target = self._design(column), target - target.mean(axis=0)
+        # Rarer words tell more, so they are shrunk less: by their inverse document frequency.
+        rarity = 1 + np.log(len(target) / np.bincount(design.indices))[:, None]
+        rarity /= np.sqrt(np.mean(rarity[design.indices] ** 2))
         folds, is_forward = holdout.fold_of_row(_FOLDS), holdout.times is not None
 
         def slopes(rows: Ints, penalty: float) -> Floats:
-            table, damp = design[rows], penalty**0.5
-            fits = (lsqr(table, one, damp, 1e-4, 1e-4, iter_lim=50) for one in target[rows].T)
-            return np.asarray(np.column_stack([fit[0] for fit in fits]))
+            weighted = design[rows].multiply(rarity.T).tocsr()
+            return np.asarray(rarity * _ridge(weighted, target[rows], penalty))
 
         def out_of_fold(penalty: float) -> Floats:
             pred = np.zeros_like(target)
@@ -100,3 +100,16 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         cells = np.repeat(np.maximum(sizes, 1) ** -0.5, sizes)
         parts = cells, np.fromiter(chain.from_iterable(held), np.intp), np.append(0, sizes.cumsum())
         return csr_array(parts, (len(held), len(self.hashes)))[column.codes]
+
+
+def _ridge(design: "csr_array", target: Floats, penalty: float) -> Floats:
+    """The slopes of all outputs as one system, so that they share each pass over the design."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    sums = design.T @ target
+
+    def times_gram(slopes: Floats) -> Floats:
+        return np.ravel(design.T @ (design @ slopes.reshape(sums.shape))) + penalty * slopes
+
+    gram = LinearOperator((sums.size, sums.size), times_gram, dtype=float)
+    return np.reshape(cg(gram, sums.ravel(), rtol=1e-3, maxiter=50)[0], sums.shape)
