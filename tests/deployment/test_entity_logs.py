@@ -1,8 +1,10 @@
 """What follows the rows of new entities: their warnings, and the monitor of their log."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from deployment.tables import fast, visits
+from deployment.tables import fast, plain, visits
+from sklearn.dummy import DummyRegressor
 from support import run_command
 
 import coverset as cs
@@ -29,3 +31,12 @@ def test_a_log_in_order_of_entity_raises_the_alarm_only_if_coverage_falls(tmp_pa
     model.save(saved := tmp_path / "model.cset")
     X.assign(y=y + shift).join(intervals.to_frame()).to_csv(log := tmp_path / "log.csv")
     assert run_command(f"monitor {log} -t y --alpha 0.1 --calibration {saved}") == status
+
+
+def test_the_entity_with_the_most_rows_raises_no_alarm_by_itself(tmp_path):
+    """It is missed throughout, yet 94% of the log is covered."""
+    plain(DummyRegressor()).fit(*visits(100)).save(saved := tmp_path / "model.cset")
+    who = np.repeat(np.arange(101), [10] * 50 + [60] + [10] * 50)
+    log = pd.DataFrame({"patient": who, "lower": -1, "upper": 1, "y": 2 * (who == 50)})
+    log.to_csv(path := tmp_path / "log.csv")
+    assert run_command(f"monitor {path} -t y --alpha 0.1 --calibration {saved}") == 0

@@ -18,6 +18,8 @@ from coverset.cli.answers import LONG_RUN_COLUMN
 from coverset.cli.audited import Audited, answered_again, doubt_target
 from coverset.cli.tables import Table
 
+_FEWEST_IN_TURN = 10  # entities
+
 
 class Log(NamedTuple):
     """What a monitor counts."""
@@ -77,13 +79,17 @@ def _entities_in_turn(log: Table, rows: Ints, saved: Predictor | None) -> Ints:
     """The first row of each entity's run, then the second of each, and so on.
 
     An entity's rows miss together, so in a log that is sorted by it, one would raise the alarm.
+    So would the last few that have rows left, so those rows are spread evenly among the others.
     """
     entity = getattr(getattr(saved, "structure_", None), "entity", None)
     names = [str(name) for name in (entity if isinstance(entity, list) else [entity])]
     if entity is None or not all(map(log.find, names)):
         return rows
     runs = pl.DataFrame([log.column(name) for name in names])[rows].to_struct().rle_id().to_numpy()
-    return rows[np.argsort(np.arange(len(rows)) - runs.searchsorted(runs), kind="stable")]
+    turns = np.arange(len(rows)) - runs.searchsorted(runs)
+    left = np.count_nonzero(np.bincount(turns)[turns] < _FEWEST_IN_TURN)
+    places = np.hstack([(np.arange(count) + 0.5) / count for count in (len(rows) - left, left)])
+    return rows[np.argsort(turns, kind="stable")[np.argsort(places, kind="stable")]]
 
 
 def _covered(found: Audited, level: float | None) -> Floats:
