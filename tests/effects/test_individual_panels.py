@@ -202,36 +202,41 @@ def test_more_rows_of_a_found_keys_entities_are_covered():
 class ByShop:
     """The mean outcome of a shop's rows, or of all. A `strict` one looks its shops up."""
 
-    def __init__(self, strict=False):
-        self.strict = strict
+    def __init__(self, strict=False, by="shop_id"):
+        self.strict, self.by = strict, by
 
     def fit(self, X, y):
         assert X.shop_id.all() or not self.strict
-        self.means_, self.mean_ = pd.Series(y).groupby(X.shop_id.to_numpy()).mean(), y.mean()
+        self.means_, self.mean_ = pd.Series(y).groupby(X[self.by].to_numpy()).mean(), y.mean()
         return self
 
     def predict(self, X):
-        return X.shop_id.map(self.means_).fillna(self.mean_).to_numpy()
+        return X[self.by].map(self.means_).fillna(self.mean_).to_numpy()
 
 
 def keyed(rng, shops, each, model):
     entity, t, both = panel(rng, [each] * shops, 1.5)
     X = pd.DataFrame({"x": rng.normal(size=len(t)), "shop_id": 1 + entity * 7919 % 1009})
+    X["area"] = np.sin(entity)
     known = {"treatment_model": DummyClassifier(), "nonconformity": "absolute"}
     return cs.ConformalEffect(model, **known).fit(X, np.choose(t, both), treatment=t).predict(X)
 
 
 @pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
-@pytest.mark.parametrize(("shops", "each"), [(150, 2), (100, 8)])
-def test_a_model_that_learns_a_found_key_keeps_no_bias(shops, each):
+@pytest.mark.parametrize(
+    ("shops", "each", "by"), [(150, 2, "shop_id"), (100, 8, "shop_id"), (100, 8, "area")]
+)
+def test_a_model_that_learns_a_found_key_keeps_no_bias(shops, each, by):
     """Few pairs are held out whole, and the model errs most where a shop shows no contrast."""
     rng = np.random.default_rng(0)
-    assert_mean_is([keyed(rng, shops, each, ByShop()).mean() for _ in range(12)], 1, step=0.9)
+    effects = [keyed(rng, shops, each, ByShop(by=by)).mean() for _ in range(12)]
+    assert_mean_is(effects, 1, step=0.9)
 
 
 @pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
 def test_a_model_that_needs_its_key_gets_it():
-    assert np.isfinite(keyed(np.random.default_rng(0), 50, 6, ByShop(strict=True))).all()
+    with pytest.warns(cs.CoverageWarning, match="never saw.* One raised AssertionError"):
+        assert np.isfinite(keyed(np.random.default_rng(0), 50, 6, ByShop(strict=True))).all()
 
 
 def test_the_treated_rows_effects_on_a_mostly_zero_outcome_are_covered():

@@ -110,9 +110,10 @@ def _contrast(
     settings: Settings,
     learner: Trainable | None,
 ) -> Contrast | None:
-    """What the training rows show within their entities, by models without the `key`'s columns.
+    """What the training rows show within entities, by models that saw neither them nor the `key`.
 
-    With those, a model is most biased where an entity had one arm, and so shows no contrast.
+    A model that knows an entity, if only by a feature that is constant in it, is most biased where
+    it had one arm, and so shows no contrast.
     """
     from coverset._models.effects.nuisances import NuisanceLearner  # a saved model needs no SciPy
     from coverset._schemes.effects.crossfit import cross_fit
@@ -130,14 +131,33 @@ def _contrast(
     own = settings.estimator[0] if isinstance(settings.estimator, Sequence) else settings.estimator
     learners = {"control": own, "treated": own, "treatment": learner}
     builtin = NuisanceLearner(settings.budget, is_linear=False, is_randomized=False)
-    # A user's model may fail on the categories of a found entity that it never saw.
-    together = entities if own is None and learner is None else rows.units
-    folding = [Holdout(len(t), settings.seed, together)], _FOLDS, ALONE
-    try:
-        fitted = cross_fit(blanked(rows.X, key), rows.y, t, learners, {}, builtin, *folding)
-    except Exception:  # or may look its key up
-        fitted = cross_fit(rows.X, rows.y, t, learners, {}, builtin, *folding)
-    return Contrast.of(rows.y, t, entities, *(one[:, 0] for one in fitted.values()))
+
+    def shown(X: ArrayLike, together: Ints | None) -> Contrast:
+        folding = [Holdout(len(t), settings.seed, together)], _FOLDS, ALONE
+        fitted = cross_fit(X, rows.y, t, learners, {}, builtin, *folding)
+        return Contrast.of(rows.y, t, entities, *(one[:, 0] for one in fitted.values()))
+
+    keyless = blanked(rows.X, key)
+    if rows.entities is not None or (own is None and learner is None):
+        return shown(keyless, entities)
+    # A found key asks two things of a user's model that its own fit did not. It may refuse either
+    # in any way; any other fault comes up again once both are dropped.
+    failures: list[Exception] = []
+    for together in (entities, rows.units):
+        try:
+            contrast = shown(keyless, together)
+            break
+        except Exception as error:
+            failures.append(error)
+    else:
+        contrast = shown(rows.X, rows.units)
+    if failures:
+        warn(
+            "Your models could not be tested on entities that they never saw, so the effects may "
+            "keep some of the bias from what sets entities apart, and be covered less. One raised "
+            f"{type(failures[-1]).__name__}: {failures[-1]}"
+        )
+    return contrast
 
 
 def _calibrate(
