@@ -234,6 +234,20 @@ def test_a_model_that_learns_a_found_key_keeps_no_bias(shops, each, by):
 
 
 @pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
+def test_effects_are_covered_though_a_model_knows_a_shop_in_one_arm_only():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(12):
+        entity, t, both = panel(rng, [32] * 80, 2.5)
+        X = pd.DataFrame({"x": rng.normal(size=len(t)), "shop_id": 1 + entity * 7919 % 1009})
+        known = {"treatment_model": DummyClassifier(), "nonconformity": "absolute"}
+        y, model = np.choose(t, both), cs.ConformalEffect(ByShop(), **known)
+        model.fit(X[::2], y[::2], treatment=t[::2])
+        found = model.predict_interval(X[1::2], y[1::2], treatment=t[1::2])
+        covered.append(found.contains((both[1] - both[0])[1::2]).mean())
+    assert 0.89 < np.mean(covered) < 0.95
+
+
+@pytest.mark.filterwarnings("ignore:'shop_id' seems to name entities")
 def test_a_model_that_needs_its_key_gets_it():
     with pytest.warns(cs.CoverageWarning, match="never saw.* One raised AssertionError"):
         assert np.isfinite(keyed(np.random.default_rng(0), 50, 6, ByShop(strict=True))).all()

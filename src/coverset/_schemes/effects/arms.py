@@ -106,11 +106,12 @@ def _contrast(
     rows: Rows,
     t: Floats,
     entities: Ints,
+    training: Ints,
     key: list[int],
     settings: Settings,
     learner: Trainable | None,
 ) -> Contrast | None:
-    """What the training rows show within entities, by models that saw neither them nor the `key`.
+    """What the `training` rows show within entities, by models that saw neither them nor the `key`.
 
     A model that knows an entity, if only by a feature that is constant in it, is most biased where
     it had one arm, and so shows no contrast.
@@ -118,10 +119,10 @@ def _contrast(
     from coverset._models.effects.nuisances import NuisanceLearner  # a saved model needs no SciPy
     from coverset._schemes.effects.crossfit import cross_fit
 
-    if (count := len(varies_within(t, entities))) < FEWEST_VARYING:
+    if (count := len(varies_within(t[training], taught := entities[training]))) < FEWEST_VARYING:
         if count:
             warn(
-                f"The treatment varies within only {count} of the {len(distinct(entities)):,} "
+                f"The treatment varies within only {count} of the {len(distinct(taught)):,} "
                 "entities that train, so they are compared with each other, and the features must "
                 f"hold all that sets them apart. With {FEWEST_VARYING}, each is compared with "
                 "itself."
@@ -134,8 +135,15 @@ def _contrast(
 
     def shown(X: ArrayLike, together: Ints | None) -> Contrast:
         folding = [Holdout(len(t), settings.seed, together)], _FOLDS, ALONE
-        fitted = cross_fit(X, rows.y, t, learners, {}, builtin, *folding)
-        return Contrast.of(rows.y, t, entities, *(one[:, 0] for one in fitted.values()))
+        trains = np.isin(np.arange(len(t)), training)
+        fitted = cross_fit(X, rows.y, t, learners, {}, builtin, *folding, trains)
+        control, treated, chances = values = np.hstack([*fitted.values()]).T
+        contrast = Contrast.of(rows.y[trains], t[trains], taught, *values[:, trains])
+        if trains.all():
+            return contrast
+        missed = contrast.effect - np.mean((treated - control)[trains])
+        blind = np.array([control - missed * chances, treated + missed * (1 - chances)])
+        return contrast._replace(blind=blind[:, ~trains])
 
     keyless = blanked(rows.X, key)
     if rows.entities is not None or (own is None and learner is None):
@@ -235,8 +243,9 @@ class Arms(Scheme, tag="Arms"):
         if entities is None or known is not None:  # known chances leave nothing to confound
             entities = None
         else:
-            trains = rows.take(training), t[training], entities[training]
-            contrast, entities = _contrast(*trains, found.labels, settings, learner), entities[held]
+            some = np.arange(holdout.n) if rows.entities is None else training
+            panel = rows.take(some), t[some], entities[some], some.searchsorted(training)
+            contrast, entities = _contrast(*panel, found.labels, settings, learner), entities[held]
         if contrast:
             # Held-out rows lean to the found entities that had few left to train on.
             like = sampled(holdout.n) if rows.entities is None else held

@@ -31,8 +31,12 @@ def cross_fit(
     splits: Sequence[Holdout],
     folds: int,
     workers: Workers,
+    trains: Bools | bool = True,
 ) -> dict[str, Floats]:
-    """Each learner's out-of-fold predictions, or those `given`, with a column for each split."""
+    """Each learner's out-of-fold predictions, or those `given`, with a column for each split.
+
+    Every row is predicted, but a model only sees those for which `trains` holds.
+    """
     shape = len(y), len(splits)
     lacking = {name: learner for name, learner in learners.items() if name not in given}
     found = {name: np.broadcast_to(values, shape) for name, values in given.items()}
@@ -45,7 +49,8 @@ def cross_fit(
         for fold in range(fold_of_row.max() + 1)
     ]
     work = partial(_predict_fold, _as_read_by(lacking.values(), X), y, t, lacking, builtin)
-    done = workers.map(work, ((splits[k], held) for k, held in jobs), len(jobs), "folds")
+    parts = ((splits[k], ~held & trains, held) for k, held in jobs)
+    done = workers.map(work, parts, len(jobs), "folds")
     for (k, is_held), predicted in zip(jobs, done, strict=True):
         for name, values in predicted.items():
             found[name][is_held, k] = values
@@ -72,16 +77,16 @@ def _predict_fold(
     t: Floats,
     learners: Mapping[str, Trainable | None],
     builtin: NuisanceLearner,
-    job: tuple[Holdout, Bools],
+    job: tuple[Holdout, Bools, Bools],
 ) -> Mapping[str, Floats | float]:
     """The built-in "outcome" is that at a dose of 0, and comes with its "rise" for each unit."""
-    (holdout, is_held), predicted = job, dict[str, Floats]()
+    (holdout, trains, is_held), predicted = job, dict[str, Floats]()
     # The model of an arm's outcome trains on that arm, and any other on both.
-    rows = {name: np.flatnonzero(~is_held & (t == _ARMS.get(name, t))) for name in learners}
+    rows = {name: np.flatnonzero(trains & (t == _ARMS.get(name, t))) for name in learners}
     targets = {name: (t if name == "treatment" else y)[own] for name, own in rows.items()}
     if X is None:
         return {name: float(target.mean()) for name, target in targets.items()}
-    held, training = take_rows(X, np.flatnonzero(is_held)), np.flatnonzero(~is_held)
+    held, training = take_rows(X, np.flatnonzero(is_held)), np.flatnonzero(trains)
     if names := [name for name, learner in learners.items() if learner is None]:
         table = take_rows(X, training), y[training], t[training], holdout.take(training)
         with one_blas_thread():

@@ -135,7 +135,10 @@ class PanelCalibration(EffectCalibration, tag="PanelCalibration"):
         others = own * _rows_of_other_arm(arms, odds, entities)
         for_all = self.corrected(forecasts, propensity)
         for_others = [self._corrected(forecasts[arm], arm, np.array(1 - arm)) for arm in (0, 1)]
-        unseen = _imputed(y, arms, for_all, contrast.spreads)
+        # A model that knows an entity knows it in the arm that it had, and errs more in the other.
+        points = np.array([one.point for one in for_all])
+        points = points if contrast.blind is None else contrast.blind
+        unseen = _imputed(y, arms, points, contrast.spreads)
         for moved in (for_all, for_others):
             seen = scores_under(arms, y, moved, self.arm_scores)
             imputed = scores_under(1 - arms, unseen, moved, self.arm_scores)
@@ -194,12 +197,12 @@ def _rows_of_other_arm(arms: Ints, odds: Floats, entities: Ints) -> Floats:
     return np.asarray(count * odds / np.bincount(cells, odds)[cells])
 
 
-def _imputed(y: Floats, arms: Ints, forecasts: Sequence[Forecast], spreads: Floats) -> Floats:
+def _imputed(y: Floats, arms: Ints, points: Floats, spreads: Floats) -> Floats:
     """Each row's outcome under its other arm, for entities that had a single one.
 
     Such entities are the most extreme, so leaving them out would cover too seldom. An error grows
     with the other arm's spread but never shrinks, as a skewed outcome's tails differ by less.
     """
-    seen, unseen = (np.choose(own, [one.point for one in forecasts]) for own in (arms, 1 - arms))
+    seen, unseen = (np.choose(own, points) for own in (arms, 1 - arms))
     ratios = spreads.max() / spreads if spreads.all() else np.ones(2)
     return np.asarray((unseen + ratios[arms] * (y - seen)).clip(y.min(), y.max()))

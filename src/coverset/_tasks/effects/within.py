@@ -85,11 +85,16 @@ def slope_within(y: Floats, t: Floats, terms: Floats, entities: Ints) -> WithinM
 
 
 class Contrast(NamedTuple):
-    """The mean effect that entities show within themselves, and the spread of each arm's errors."""
+    """The mean effect that entities show within themselves, and the spread of each arm's errors.
+
+    `blind` has both outcomes of each held-out row by models that do not know its entity, where
+    the arms' own models do.
+    """
 
     effect: float
     variance: float
     spreads: Floats
+    blind: Floats | None = None
 
     @classmethod
     def of(
