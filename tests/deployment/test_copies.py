@@ -86,3 +86,21 @@ def test_copies_do_not_narrow_an_average_effect():
         for rows in (np.arange(300), np.arange(900) % 300)
     )
     assert thrice.standard_error == pytest.approx(once.standard_error, rel=0.03)
+
+
+@pytest.mark.parametrize("beside", [None, "shop_id", "loaded"])
+def test_copies_count_once_beside_a_chance_twin_a_key_or_a_time(beside):
+    rng, rows = np.random.default_rng(0), np.arange(900) % 300
+    X = pd.DataFrame(rng.normal(size=(300, 3)), columns=list("abc"))
+    t, y = rng.integers(2, size=300), rng.normal(size=300)
+    if beside is None:  # another row just like one, but for its arm
+        X.iloc[1], y[1], t[1] = X.iloc[0], y[0], 1 - t[0]
+    elif beside == "shop_id":
+        X["shop_id"] = 37 * rng.integers(100, size=300)
+    copied = X.iloc[rows].reset_index(drop=True)
+    if beside == "loaded":
+        copied["loaded"] = np.datetime64("2020-01-01", "us") + (np.arange(900) // 9).astype("m8[D]")
+    options = {"propensity": 0.5, "outcome_model": DummyRegressor(), "repeats": 1}
+    once = cs.average_effect(X, y, treatment=t, **options)
+    thrice = cs.average_effect(copied, y[rows], treatment=t[rows], **options)
+    assert thrice.standard_error == pytest.approx(once.standard_error, rel=0.2)

@@ -58,15 +58,20 @@ def with_panel_key(survey: Survey, table: Table, notes: list[str]) -> Table:
     return table._replace(entities=found.entities)
 
 
-def with_copies(survey: Survey, table: Table, notes: list[str]) -> Table:
+def copies_among(survey: Survey, table: Table) -> Ints | None:
+    """A code that a row shares with its copies. Those have its treatment too."""
+    if (alike := find_structure(survey, table.y, "auto", "auto").copies) is None:
+        return None
+    doses = np.unique(table.treatment.values, return_inverse=True)[1]
+    cells, codes = np.unique(alike * len(alike) + doses, return_inverse=True)
+    return codes if len(cells) < len(codes) else None
+
+
+def with_copies(copies: Ints, table: Table, notes: list[str]) -> Table:
     """The table with each set of copies as an entity, as they tell no more than one row does."""
-    found = find_structure(survey, table.y, None, "auto")
-    if found.copies is None or found.entities is not None:  # a key's entities hold their copies
-        return table
-    if len(varies_within(table.treatment.values, found.copies)):
-        return table
-    notes.append(f"{found.structure.copies:,} rows are copies. Each set counts as one entity.")
-    return table._replace(entities=found.copies)
+    count = len(copies) - len(distinct(copies))
+    notes.append(f"{count:,} rows are copies. Each set counts as one entity.")
+    return table._replace(entities=copies)
 
 
 def is_panel(table: Table, notes: list[str]) -> bool:

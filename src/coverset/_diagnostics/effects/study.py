@@ -21,7 +21,7 @@ from coverset._diagnostics.effects.balance import (
     safe_unit,
 )
 from coverset._diagnostics.effects.groups import are_among
-from coverset._diagnostics.effects.panels import with_copies, with_panel_key
+from coverset._diagnostics.effects.panels import copies_among, with_copies, with_panel_key
 from coverset._diagnostics.effects.records import Effect
 from coverset._diagnostics.effects.solving import solve
 from coverset._diagnostics.effects.table import Table
@@ -118,19 +118,19 @@ class Study:
             raise InputError("y", "is the same in every row, so nothing has an effect on it.")
         require_enough_of_each(table.treatment, table.entities)
         columns_given, notes = len(table.columns), list[str]()
-        if is_searched:
-            table = with_copies(survey, table, notes)
-        named = table.entities
-        if is_searched and named is None and propensity is None:
+        sets = copies_among(survey, table) if is_searched else table.entities
+        if is_searched and propensity is None:
             table = with_panel_key(survey, table, notes)
+        searched = survey if is_searched and table.entities is None else None
+        if searched and sets is not None:  # a key's entities hold their copies
+            table = with_copies(sets, table, notes)
         # Your own learners may fail on a found key's unseen values, so their folds ignore it.
-        together = named if self._has_learners else table.entities
+        together = sets if self._has_learners else table.entities
         if propensity is None:  # known chances leave nothing to confound
             X, table = self._with_groups(X, table, bool(predictions))
         refuse_giveaways(table.columns, table.y, table.treatment, table.entities)
         is_linear = self._is_linear(table.treatment, propensity)
         fitted = self._predictions(X, table, together, is_linear, propensity, predictions)
-        searched = survey if is_searched and table.entities is None else None
         effect = solve(
             table,
             fitted,
