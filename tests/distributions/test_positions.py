@@ -349,3 +349,15 @@ def test_piles_do_not_blunt_the_quantiles_of_a_precise_model(rows, wild):
     lower, upper = found.quantile(0.1), found.quantile(0.9)
     assert np.mean(upper - lower) < 0.05  # the noise alone gives 0.026
     assert 0.72 < np.mean((lower <= prices[rows:]) & (prices[rows:] <= upper)) < 0.93
+    assert np.mean(found.cdf(100) - found.cdf(100 - 1e-9)) > 0.2  # of 0.3
+    assert found.guarantee.n == (rows if rows < 399 else rows // 2)  # whatever the errors were
+
+
+def test_a_pile_among_few_rows_keeps_its_chance():
+    rng, gaps = np.random.default_rng(0), []
+    for _ in range(5):
+        x = rng.normal(size=40)
+        y = (rng.random(40) < 0.6) * (x + rng.normal(size=40))
+        found = cs.calibrate_distribution(y, 0.6 * x).predict(0.6 * x)
+        gaps.append(np.mean(found.cdf(0) - found.cdf(-1e-9) - (y == 0)))
+    assert abs(np.mean(gaps)) < 0.05

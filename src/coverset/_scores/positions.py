@@ -20,7 +20,8 @@ _FEWEST_ROWS, _FEWEST_TO_CUT = 60, 20  # to learn a law, and cuts alone
 _CUTS, _LAW, _DRAWS, _DRAWS_A_ROW, _ROUNDS = 25, 400, 20_000, 100, 4
 _STANDARD_ERRORS = 2.5
 _FEWEST_KNOWN = 3  # rows that share a value, before a cut may tell it
-_SLACK_ROWS = 2  # by which the count below a cut may be off, before the cut moves
+_SLACK_ROWS, _SLACK_AT_PILE = 2, 0.5  # by which the count below a cut may be off, before it moves
+_LOOSENING = 4  # of that slack, each time that the cuts blunt the quantiles
 _JUDGED_LEVELS, _MOST_EXTRA_LOSS = (0.05, 0.25, 0.5, 0.75, 0.95), 1.05
 
 
@@ -93,8 +94,9 @@ class Positions(Saveable, tag="Positions"):
 
         Each cut moves until the rows' mean chance of lying below it is the share that does. A
         chance counts half of the `own_share` that a new row holds itself. A precise model errs by
-        less than the gap between two rows, so a cut moves no further than it must, and there are
-        none where they would blunt the quantiles.
+        less than the gap between two rows, so a cut moves no further than it must, and less
+        where that would blunt the quantiles. The errors never decide whether there are cuts, as
+        that decides which rows calibrate.
         """
         support, (values, codes, counts) = self.support, np.unique(y, False, True, True)
         is_atom = counts >= max(ATOM_SHARE * len(y), _FEWEST_KNOWN)
@@ -131,15 +133,21 @@ class Positions(Saveable, tag="Positions"):
         peers = np.zeros(count, np.intp) if groups is None else groups[evenly]
         shuffled = np.random.default_rng(0).permutation(count)
         rows = forecast.take(evenly[shuffled[np.argsort(peers[shuffled], kind="stable")]])
-        slack = (shares + np.array([[-1], [1]]) * _SLACK_ROWS / len(y)).clip(0, 1)
-        uncut, table = self, (y, forecast, weights, groups)
-        for _ in range(_ROUNDS * (1 if groups is None else 2)):  # several laws settle more slowly
-            places = self.placed(*table)[1][evenly]
-            drawn = self._at(places[np.argsort(peers, kind="stable")], rows, 1)
-            cuts = np.array([between, between.clip(*np.quantile(drawn, slack))])
-            rises = np.diff(cuts[1], prepend=-math.inf) > 0
-            self = replace(self, cuts=cuts[:, rises | np.isin(between, sides)])
-        return self if self._loss(*table) <= _MOST_EXTRA_LOSS * uncut._loss(*table) else uncut
+        table, is_side = (y, forecast, weights, groups), np.isin(between, sides)
+        most = _MOST_EXTRA_LOSS * self._loss(*table)
+        # Slack on both sides of a pile comes out of its own chance, so those start with little.
+        off = np.where(is_side & (not support.whole), _SLACK_AT_PILE, _SLACK_ROWS) / len(y)
+        while True:
+            cut, slack = self, (shares + np.array([-off, off])).clip(0, 1)
+            for _ in range(_ROUNDS * (1 if groups is None else 2)):  # several laws settle slowly
+                places = cut.placed(*table)[1][evenly]
+                drawn = cut._at(places[np.argsort(peers, kind="stable")], rows, 1)
+                cuts = np.array([between, between.clip(*np.quantile(drawn, slack))])
+                rises = np.diff(cuts[1], prepend=-math.inf) > 0
+                cut = replace(self, cuts=cuts[:, rises | is_side])
+            if off.min() >= 1 or cut._loss(*table) <= most:
+                return cut
+            off *= _LOOSENING
 
     def _loss(self, y: Floats, forecast: Forecast, weights: Floats, groups: Ints | None) -> float:
         """The pinball loss of a few quantiles of one law for all these rows."""
