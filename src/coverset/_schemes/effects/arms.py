@@ -143,6 +143,7 @@ def _contrast(
             return contrast
         missed = contrast.effect - np.mean((treated - control)[trains])
         blind = np.array([control - missed * chances, treated + missed * (1 - chances)])
+        blind += np.mean((rows.y - np.choose(t.astype(int), blind))[trains])  # a quantile's shift
         return contrast._replace(blind=blind[:, ~trains])
 
     keyless = blanked(rows.X, key)
