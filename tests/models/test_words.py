@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy.sparse import csr_array
 
 import coverset as cs
@@ -53,6 +54,29 @@ def test_the_slopes_of_several_outputs_are_those_of_ridge_regression():
     design, target = rng.random((80, 20)) * (rng.random((80, 20)) < 0.2), rng.normal(size=(80, 5))
     exact = np.linalg.solve(design.T @ design + 2 * np.eye(20), design.T @ target)
     np.testing.assert_allclose(_ridge(csr_array(design), target, 2), exact, atol=3e-3)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda row: ",".join("ABCDEFGHIJKL"[k] for k in row),
+        lambda row: "_".join(f"tag{k}" for k in row),
+        lambda row: "".join(chr(0x4E00 + k) for k in row),
+    ],
+)
+def test_letters_joined_tags_and_unspaced_scripts_are_words(spell):
+    chosen = np.random.default_rng(0).integers(12, size=(600, 4))
+    y = np.array([sum({*row}) for row in chosen.tolist()], float)
+    _, pred = learn([spell(row) for row in chosen], y)
+    assert np.corrcoef(pred[:, 0], y)[0, 1] > 0.9
+
+
+def test_the_start_of_a_code_counts_but_not_that_of_an_id():
+    serials = np.random.default_rng(0).integers(400, size=800)
+    column, _ = learn([f"K{one:03}" for one in serials], serials // 100 * 1.0)
+    low, high = column.encode(np.array(["K0new", "K3new"], dtype=object))[0][:, 0]
+    assert high > low + 1
+    assert not learn([f"K{one:03}" for one in range(400)], np.arange(400) // 100 * 1.0)
 
 
 def test_a_rare_word_and_a_blank_say_nothing():

@@ -73,6 +73,11 @@ def with_words():
     return regressor().fit(texts, np.arange(80) % 2 + y[:80] / 100)
 
 
+def with_amounts():
+    texts = [[f"{k} kg", f"{k % 24}:{k % 60:02}"] for k in range(80)]
+    return regressor().fit(texts, np.arange(80) + y[:80])
+
+
 SAMPLES = {
     "regressor": (lambda: cs.ConformalRegressor(group_by="kind").fit(X, y), model_intervals),
     "classifier": (lambda: cs.ConformalClassifier().fit(X, label), model_sets),
@@ -149,6 +154,7 @@ SAMPLES = {
     ),
     "mostly-zero": (mostly_zero, model_intervals),
     "words": (with_words, lambda saved: bounds(saved.predict_interval([["a red sofa"]]))),
+    "amounts": (with_amounts, lambda saved: bounds(saved.predict_interval([["7.5 kg", "9:30"]]))),
     "kept-rows": (lambda: regressor(keep_rows=True).fit(X, y), model_intervals),
     "command-fit": (
         lambda: from_command("fit {0}/all.csv --target y --time day --by kind --effort fast"),

@@ -17,6 +17,7 @@ from coverset._core.types import Label
 from coverset._models.blurring import rounded
 from coverset._models.words import WordsColumn
 from coverset._storage.saveable import Saveable
+from coverset._tables.amounts import AmountColumn
 from coverset._tables.columns import Cells, Columns, Texts, declared_categories
 from coverset._tables.keys import Hashes
 from coverset._tables.parsers import PADDED_DASH
@@ -162,7 +163,8 @@ def _prior_rows(codes: Ints, target: Floats) -> float:
     return within / between if within < _MOST_PRIOR_ROWS * between else _MOST_PRIOR_ROWS
 
 
-Column: TypeAlias = NumberColumn | CategoryColumn | WordsColumn
+PlainColumn: TypeAlias = NumberColumn | AmountColumn | CategoryColumn
+Column: TypeAlias = PlainColumn | WordsColumn
 
 
 @dataclass(eq=False, repr=False)
@@ -255,8 +257,8 @@ class TableEncoder(Saveable, tag="TableEncoder"):
         return plain, np.hstack([np.empty((2, 0)), *(self.scalings[k] for k in plain)])
 
     @cached_property
-    def by_place(self) -> dict[int, NumberColumn | CategoryColumn]:
-        """The `columns`, less those of words, by their place in the table."""
+    def by_place(self) -> dict[int, PlainColumn]:
+        """The `columns`, less those of words, by their place. Amounts hide their categories."""
         places = {name: place for place, name in enumerate(self.names)}
         return {places[one.name]: one for one in self.columns if not isinstance(one, WordsColumn)}
 
@@ -264,10 +266,10 @@ class TableEncoder(Saveable, tag="TableEncoder"):
         """The columns read as numbers, dates, categories and words, and those that are ignored."""
         kinds = dict.fromkeys(self.names, "ignored")
         for column in self.columns:
-            of_text = "words" if isinstance(column, WordsColumn) else "categories"
-            kinds[column.name] = (
-                f"{column.reading.kind}s" if isinstance(column, NumberColumn) else of_text
-            )
+            if isinstance(column, NumberColumn | AmountColumn):
+                kinds[column.name] = f"{column.reading.kind}s"
+            else:
+                kinds[column.name] = "words" if isinstance(column, WordsColumn) else "categories"
         return {
             kind: [name for name in kinds if kinds[name] == kind]
             for kind in ("numbers", "dates", "categories", "words", "ignored")
@@ -294,15 +296,17 @@ def _starts_with_dashes(table: Columns, places: list[int]) -> bool:
 def _learn_column(
     table: Columns, place: int, target: Floats, holdout: Holdout, tell: Tell
 ) -> list[tuple[Column, Floats]]:
-    """Text that seldom repeats may be read twice: as categories, and by its words."""
+    """Text may be read twice: as categories, and as amounts or, if it seldom repeats, words."""
     name, cells = table.names[place], table[place]
     if (reading := Reading.of_type(cells)) is None:
         texts = Texts.of(name, cells)
         is_declared = declared_categories(table.native(place)) is not None
         if is_declared or (reading := Reading.learn(texts, tell)) is None:
+            categories = CategoryColumn.learn(texts, _narrowed(target, _MOST_MEANS), holdout)
+            if not is_declared and (amounts := AmountColumn.learn(texts, tell)):
+                return [categories, (amounts, amounts.encode(cells)[0])]
             is_free = np.mean(np.bincount(texts.codes)[texts.codes] <= _FEWEST_LISTED) > 0.1
             words = WordsColumn.learn(texts, target, holdout) if is_free else None
-            categories = CategoryColumn.learn(texts, _narrowed(target, _MOST_MEANS), holdout)
             return [categories, *([words] if words else [])]
     column = NumberColumn(name, reading)
     features, is_missing = column.encode(cells, tell)

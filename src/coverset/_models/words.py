@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 _FEWEST_TEXTS = 5  # different ones that must hold a word
 _MOST_WORDS, _MOST_ROWS = 20_000, 60_000
 _FOLDS = 5
+# Thai, Japanese and Chinese put no space between words, so each of their characters counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_PREFIXES, _MOST_DISTINCT = 5, 0.8
 _PENALTIES = (1.0, 5.0)
 _LEAST_EVIDENCE = 4.0  # standard errors of the out-of-fold correlation with the target
 
@@ -41,11 +45,14 @@ class WordsColumn(Saveable, tag="WordsColumn"):
     slopes: Floats  # (word, output)
     unknown: float = 1.0  # no batch is judged by its words
     most_characters: int = 2_000  # that count, of a text
+    prefixes: int = 0  # a text's beginnings of up to this many characters count as words too
 
     @classmethod
     def learn(cls, column: Texts, target: Floats, holdout: Holdout) -> tuple[Self, Floats] | None:
         """The column and its rows' cross-fitted features, if its words tell of the target."""
         self, rows = cls(column.name, "", np.arange(0), np.empty(0)), holdout.sample(_MOST_ROWS)
+        # Codes that begin alike are akin, as postcodes are. Unique ids would only tell their order.
+        self.prefixes = _PREFIXES * (len(column.texts) < _MOST_DISTINCT * len(column.codes))
         sampled = (column.texts[code] for code in np.unique(column.codes[rows]).tolist())
         counts = Counter(chain.from_iterable(map(self._words, sampled)))
         common = sorted(w for w, count in counts.most_common(_MOST_WORDS) if count >= _FEWEST_TEXTS)
@@ -82,8 +89,9 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         return self._design(Texts.of(self.name, cells)) @ self.slopes, np.zeros(len(cells), bool)
 
     def _words(self, text: str) -> list[str]:
-        words = re.findall(r"\w\w+", folded(text[: self.most_characters]))
-        return list(dict.fromkeys([*words, *map(" ".join, pairwise(words))]))
+        words = _WORD.findall(text := folded(text[: self.most_characters]))
+        starts = (f"^{text[: size + 1]}" for size in range(min(self.prefixes, len(text) - 1)))
+        return list(dict.fromkeys([*words, *map(" ".join, pairwise(words)), *starts]))
 
     def _design(self, column: Texts) -> "csr_array":
         """A row for each cell, of length 1, with equal parts for the listed words that it holds."""

@@ -8,8 +8,9 @@ import numpy as np
 
 from coverset._core.types import Label
 from coverset._models.estimator import BuiltinModel
-from coverset._models.table import CategoryColumn, NumberColumn
+from coverset._models.table import CategoryColumn, NumberColumn, PlainColumn
 from coverset._schemes.scheme import Scheme
+from coverset._tables.amounts import AmountColumn
 from coverset._tables.columns import Cells, Columns, Texts
 from coverset._tables.spelling import is_blank
 
@@ -40,7 +41,7 @@ def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Itera
         and place not in skipped
     }
     filled = {
-        k: one for k, one in judged.items() if isinstance(one, NumberColumn) and not one.unknown
+        k: one for k, one in judged.items() if not (isinstance(one, CategoryColumn) or one.unknown)
     }
     numbers = table.few_numbers([*filled]) if judged else None  # it speeds up text's columns too
     for place in filled if numbers is None or np.isnan(numbers).any() else ():
@@ -60,9 +61,9 @@ def without_traits(found: list[Unseen], blind: Scheme, new_rows: int) -> list[Un
     return [one for one in found if one.place in shared or one.is_slip or one.rows > new_rows]
 
 
-def _judged_columns(like: Scheme) -> dict[int, CategoryColumn | NumberColumn]:
+def _judged_columns(like: Scheme) -> dict[int, PlainColumn]:
     """By place. Of several folds or outputs, the one that expects the most unknown cells speaks."""
-    found: dict[int, CategoryColumn | NumberColumn] = {}
+    found: dict[int, PlainColumn] = {}
     for model in models if isinstance(models := like.estimator, list) else [models]:
         if isinstance(model, BuiltinModel):
             for place, column in model.encoder_.by_place.items():
@@ -84,7 +85,7 @@ def _unlisted(place: int, column: CategoryColumn, cells: Texts) -> Iterator[Unse
         yield Unseen(place, False, column.name, counts.sum(), example, is_slip, column.unknown)
 
 
-def _count_blanks(column: NumberColumn, cells: Cells) -> int:
+def _count_blanks(column: NumberColumn | AmountColumn, cells: Cells) -> int:
     if cells.dtype.kind in "biufM":
         return int(np.count_nonzero(cells != cells))
     texts = Texts.of(None, cells)

@@ -27,6 +27,7 @@ Sizes: TypeAlias = dict[str, int]
 
 _BUILTIN = "encoder_ TableEncoder; ensemble_ Ensemble"
 RULES = {
+    "AmountColumn": "units +",
     "ArmModels": "by_arm 2",
     "Arms": "labels 2",
     "Blend": "at_first +; at_first o; error o",

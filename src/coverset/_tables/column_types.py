@@ -82,7 +82,7 @@ def type_of(column: "Series[IntoSeries]") -> ColumnType:
     found = ColumnType("text", subtype, zone, "nullable" if is_nullable else None)
     if dtype.is_numeric():
         return found._replace(kind="number")
-    if dtype.is_temporal() or zone:
+    if (dtype.is_temporal() and dtype != nw.Time) or zone:  # as in pandas, 13:45 is no date
         return found._replace(kind="date")
     if dtype in (nw.Categorical, nw.Enum):
         return found._replace(kind="category")

@@ -156,7 +156,7 @@ def may_be_key(column: Column) -> bool:
 def _pairs(key: Column) -> tuple[Ints, Ints, Ints]:
     """Rows, for each another of the same key, and one of the next number or of another text."""
     rng, count = fixed_generator(), len(key.distinct)
-    codes = key.codes if key.reading else np.append(rng.permutation(count), count)[key.codes]
+    codes = np.append(rng.permutation(count) if key.ranks is None else key.ranks, count)[key.codes]
     order = np.lexsort([rng.random(len(codes)), codes])[: np.count_nonzero(codes < count)]
     codes, starts = codes[order], np.searchsorted(codes[order], np.arange(count + 1))
     places = np.flatnonzero((codes[:-1:2] == codes[1::2]) & (codes[:-1:2] < count - 1)) * 2

@@ -12,6 +12,7 @@ from coverset._core.arrays import Floats, Ints, is_tensor, to_numpy
 from coverset._core.draws import fixed_generator
 from coverset._core.frames import is_sparse
 from coverset._core.types import Label
+from coverset._tables.amounts import AmountColumn
 from coverset._tables.columns import Cells, Columns, Texts
 from coverset._tables.readings import Reading
 from coverset._tables.rows import column_names, take_column, take_rows
@@ -57,6 +58,16 @@ class Column:
     def codes(self) -> Ints:
         """Each value's place among the `distinct` ones. A blank comes after them."""
         return np.searchsorted(self.distinct, self.values)
+
+    @cached_property
+    def ranks(self) -> Ints | None:
+        """The order of the `distinct` values, if they have one: as 9 kg and 10 kg do."""
+        if self.reading:
+            return np.arange(len(self.distinct))
+        if not (amounts := AmountColumn.learn(self.texts)):
+            return None
+        texts = np.array(self.texts.texts, dtype=object)[self.distinct.astype(np.intp)]
+        return np.argsort(np.lexsort(amounts.encode(texts)[0].T))
 
     @cached_property
     def is_whole(self) -> bool:

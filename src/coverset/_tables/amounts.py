@@ -1,0 +1,91 @@
+"""Read text that holds an amount and its unit, such as 12 kg, or a time, such as 13:45."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+import numpy as np
+
+from coverset._core.arrays import Bools, Floats, Ints
+from coverset._core.errors import listed
+from coverset._core.types import Label
+from coverset._storage.saveable import Saveable
+from coverset._tables.columns import Cells, Texts
+from coverset._tables.readings import Reading, Tell
+from coverset._tables.spelling import folded, is_blank
+
+_AMOUNT = re.compile(r"(\W{0,3}\d[\d.,' ]{0,24}?) ?(°?[^\W\d_][\w/. ]{0,11})?")
+_CLOCK = re.compile(r"(?:(\d{1,6}) days?,? )?(\d{1,6}):(\d\d)(?::(\d\d))?(\.\d+)? ?(?:([ap])m)?")
+_VOTING_TEXTS = 1_000
+_FEWEST_TEXTS, _FEWEST_OF_A_UNIT = 13, 5  # different ones; fewer serve as well as categories
+_MOST_UNITS, _LEAST_SHARE = 6, 0.9
+
+
+@dataclass(eq=False, repr=False)
+class AmountColumn(Saveable, tag="AmountColumn"):
+    """A feature for each of the `units`, missing in the cells of the others. None is converted."""
+
+    name: Label
+    units: list[str]
+    reading: Reading
+    unknown: float = 0.0  # the share of training cells that had no amount
+
+    @classmethod
+    def learn(cls, column: Texts, tell: Tell = None) -> Self | None:
+        """The column, if nearly all its different texts are amounts in a few units."""
+        voting = column.texts[:: len(column.texts) // _VOTING_TEXTS + 1]
+        texts = [text for text in voting if not is_blank(text)]
+        counts = Counter(part[1] for part in map(_parted, texts) if part)
+        units = sorted(unit for unit, count in counts.items() if count >= _FEWEST_OF_A_UNIT)
+        enough = max(_LEAST_SHARE * len(texts), _FEWEST_TEXTS)
+        if (
+            not any(units)
+            or len(units) > _MOST_UNITS
+            or sum(map(counts.__getitem__, units)) < enough
+        ):
+            return None
+        numbers, places = _split(column, units)
+        reading = Reading.learn(column._replace(texts=numbers.tolist()), tell)
+        if reading is None or reading.kind != "number":
+            return None
+        return cls(column.name, units, reading, float(np.mean(places[column.codes] < 0)))
+
+    def encode(self, cells: Cells, tell: Tell = None) -> tuple[Floats, Bools]:
+        """The features, and which cells have none."""
+        column = Texts.of(self.name, cells)
+        numbers, places = _split(column, self.units)
+        unread = compress(column.texts, places < 0)
+        # Where some cells had no amount at fit, a word in its place may be a known category.
+        strays = [one for one in unread if (_parted(one) if self.unknown else not is_blank(one))]
+        if tell and strays:
+            tell(
+                f"The column {self.name!r} holds amounts, but also {listed(strays)}. Those are "
+                "read as missing; write them in a unit that it often had at fit."
+            )
+        values = self.reading.read(self.name, numbers[column.codes], tell)
+        in_unit = places[column.codes, None] == np.arange(len(self.units))
+        return np.where(in_unit, values[:, None], np.nan), np.isnan(values)
+
+
+def _split(column: Texts, units: list[str]) -> tuple[Cells, Ints]:
+    """Each text's number and the place of its unit; or a blank and -1."""
+    parts = [part if part and part[1] in units else None for part in map(_parted, column.texts)]
+    numbers = np.array([part[0] if part else "" for part in parts], dtype=object)
+    return numbers, np.array([units.index(part[1]) if part else -1 for part in parts], np.intp)
+
+
+def _parted(text: str) -> tuple[str, str] | None:
+    """A text's number, and its unit in the singular. A time is milliseconds in the unit ":"."""
+    if clock := _CLOCK.fullmatch(text := folded(text)):
+        days, hours, minutes, seconds, fraction = (float(one or 0) for one in clock.groups()[:5])
+        if clock[6]:
+            hours = hours % 12 + 12 * (clock[6] == "p")
+        elif clock[5] and not clock[4]:  # a stopwatch's 1:02.35
+            hours, minutes, seconds = 0, hours, minutes
+        total = ((24 * days + hours) * 60 + minutes) * 60 + seconds + fraction
+        return str(round(1000 * total)), ":"
+    if amount := _AMOUNT.fullmatch(text):
+        return amount[1], re.sub(r"(?<=\w\w)s?\.?$", "", amount[2] or "")
+    return None

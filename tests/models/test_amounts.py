@@ -1,0 +1,102 @@
+"""Text such as 12 kg and 13:45, which the built-in model reads as numbers."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from support import run_command
+
+import coverset as cs
+from coverset._tables.amounts import AmountColumn
+from coverset._tables.columns import Texts
+
+NAN = np.nan
+CLOCKS = [f"{k}:{k + 10}" for k in range(20)]
+
+
+def learn(texts):
+    return AmountColumn.learn(Texts.of("size", np.array(texts, dtype=object)))
+
+
+def read(column, *texts):
+    return column.encode(np.array(texts, dtype=object))[0]
+
+
+def parcels(n, seed):
+    rng = np.random.default_rng(seed)
+    kilos, minutes = rng.integers(1, 120, n), rng.integers(1_440, size=n)
+    sent = [datetime.time(*divmod(one, 60)) for one in minutes.tolist()]
+    X = pd.DataFrame({"weight": [f"{one} kg" for one in kilos], "sent": sent})
+    return X, kilos / 20 + minutes / 240 + 0.3 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize(
+    ("spellings", "seconds"),
+    [
+        (["13:45", "13:45:00", "1:45 PM", "1:45:00pm", datetime.time(13, 45)], 49_500),
+        (["12:05 AM", "0:05", "00:05:00"], 300),
+        (["26:03:04", "1 days 02:03:04", "1 day, 2:03:04"], 93_784),
+        (["1:02.35", "0:01:02.35"], 62.35),
+    ],
+)
+def test_a_time_is_the_same_however_it_is_written(spellings, seconds):
+    np.testing.assert_array_equal(read(learn(CLOCKS), *spellings), round(1000 * seconds))
+
+
+def test_each_unit_has_a_feature_in_any_case_or_number():
+    column = learn([f"{k} {unit}" for k in range(10) for unit in ("months", "years")])
+    found = read(column, "1 Month", "2.5years", "-3 months", None)
+    np.testing.assert_array_equal(found, [[1, NAN], [NAN, 2.5], [-3, NAN], [NAN, NAN]])
+
+
+def test_the_columns_own_decimal_mark_holds():
+    assert read(learn([f"{k},5 kg" for k in range(20)]), "1.234,5 kg", "2,125 kg").tolist() == [
+        [1234.5],
+        [2.125],
+    ]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [f"{k} kg" for k in range(12)],
+        [f"P{k}" for k in range(40)],
+        [f"{k:03}" for k in range(40)],
+        [f"{k} {street} St" for k in range(9) for street in "ABCDEFGH"],
+        [*(f"{k} kg" for k in range(20)), "light", "heavy", "bulky"],
+    ],
+)
+def test_few_levels_ids_addresses_and_mixtures_are_no_amounts(texts):
+    assert learn(texts) is None
+
+
+def test_amounts_narrow_the_intervals_and_name_no_entity():
+    (X, y), (new, truth) = parcels(600, 0), parcels(1_000, 1)
+    model = cs.ConformalRegressor(effort="fast").fit(X, y)
+    intervals = model.predict_interval(new)
+    assert model.structure_.entity is None
+    assert intervals.width.mean() < 1.4  # the noise alone gives 0.99
+    assert 0.82 < intervals.contains(truth).mean() < 0.96
+    for cell, message in [("12 lb", "also '12 lb'"), ("heavy", "also 'heavy'"), (None, "blank")]:
+        with pytest.warns(cs.CoverageWarning, match=message):
+            model.predict_interval(new[:1].assign(weight=[cell]))
+
+
+def test_a_key_that_looks_like_amounts_is_still_found():
+    rng = np.random.default_rng(0)
+    who = rng.integers(100, size=600)
+    X = pd.DataFrame({"tag": [f"{one}a" for one in who], "x": rng.normal(size=600)})
+    y = rng.normal(size=100)[who] + 0.3 * rng.normal(size=600)
+    assert cs.ConformalRegressor(effort="fast").fit(X, y).structure_.entity == "tag"
+
+
+def test_times_of_a_typed_file_match_those_of_a_text_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = parcels(200, 0)
+    pl.DataFrame(X.assign(y=y).to_dict("list")).write_parquet("known.parquet")
+    X.assign(sent=[f"{one:%I:%M %p}" for one in X.sent]).to_csv("new.csv", index=False)
+    assert run_command("fit known.parquet -t y --effort fast -o model.cset") == 0
+    assert run_command("predict model.cset new.csv -o out.csv") == 0
+    assert np.std(pd.read_csv("out.csv").prediction - y) < 0.5
