@@ -11,6 +11,7 @@ from support import run_command
 import coverset as cs
 from coverset._tables.amounts import AmountColumn
 from coverset._tables.columns import Texts
+from coverset._tables.spelling import loose_key
 
 NAN = np.nan
 CLOCKS = [f"{k}:{k + 10}" for k in range(20)]
@@ -35,10 +36,10 @@ def parcels(n, seed):
 @pytest.mark.parametrize(
     ("spellings", "seconds"),
     [
-        (["13:45", "13:45:00", "1:45 PM", "1:45:00pm", datetime.time(13, 45)], 49_500),
+        (["13:45", "13:45:00", "1:45 PM", "1:45 p.m.", datetime.time(13, 45)], 49_500),
         (["12:05 AM", "0:05", "00:05:00"], 300),
         (["26:03:04", "1 days 02:03:04", "1 day, 2:03:04"], 93_784),
-        (["1:02.35", "0:01:02.35"], 62.35),
+        (["1:02.35", "0:01:02.35", "1:02,35"], 62.35),
     ],
 )
 def test_a_time_is_the_same_however_it_is_written(spellings, seconds):
@@ -100,3 +101,25 @@ def test_times_of_a_typed_file_match_those_of_a_text_file(tmp_path, monkeypatch)
     assert run_command("fit known.parquet -t y --effort fast -o model.cset") == 0
     assert run_command("predict model.cset new.csv -o out.csv") == 0
     assert np.std(pd.read_csv("out.csv").prediction - y) < 0.5
+
+
+@pytest.mark.parametrize("entity", [None, "slot"])
+def test_respelled_amounts_and_times_keep_their_categories_and_keys(entity):
+    rng = np.random.default_rng(0)
+    slots, packs = rng.integers(24, size=600), rng.integers(1, 7, 600)
+    y = rng.normal(size=24)[slots] + rng.normal(size=7)[packs] + 0.3 * rng.normal(size=600)
+    X = pd.DataFrame(
+        {"slot": [f"{one}:30" for one in slots], "pack": [f"{one / 2} kg" for one in packs]}
+    )
+    saved = X.assign(
+        slot=[datetime.time(one, 30) for one in slots],
+        pack=[f"{one / 2:g}KG".replace(".", ",") for one in packs],
+    )
+    model = cs.ConformalRegressor(effort="fast", entity=entity).fit(X, y)
+    np.testing.assert_array_equal(*(model.predict_interval(one).upper for one in (X, saved)))
+
+
+def test_codes_that_only_resemble_one_amount_or_time_stay_apart():
+    codes = ["1a", "01a", "10a", "1as", "1.5a", "15a", "1.2.3a", "1:70", "2:10", "7800000"]
+    assert len(set(map(loose_key, codes))) == len(codes)
+    assert loose_key("1,250 kg") == loose_key("1250kg") == loose_key("1.250,0 kg")

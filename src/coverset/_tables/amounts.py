@@ -14,10 +14,9 @@ from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Cells, Texts
 from coverset._tables.readings import Reading, Tell
-from coverset._tables.spelling import folded, is_blank
+from coverset._tables.spelling import folded, is_blank, milliseconds
 
-_AMOUNT = re.compile(r"(\W{0,3}\d[\d.,' ]{0,24}?) ?(°?[^\W\d_][\w/. ]{0,11})?")
-_CLOCK = re.compile(r"(?:(\d{1,6}) days?,? )?(\d{1,6}):(\d\d)(?::(\d\d))?(\.\d+)? ?(?:([ap])m)?")
+_AMOUNT = re.compile(r"(\W{0,3}\d[\d.,' ]{0,24}?) *(°?[^\W\d_][\w/. ]{0,11})?")
 _VOTING_TEXTS = 1_000
 _FEWEST_TEXTS, _FEWEST_OF_A_UNIT = 13, 5  # different ones; fewer serve as well as categories
 _MOST_UNITS, _LEAST_SHARE = 6, 0.9
@@ -78,14 +77,8 @@ def _split(column: Texts, units: list[str]) -> tuple[Cells, Ints]:
 
 def _parted(text: str) -> tuple[str, str] | None:
     """A text's number, and its unit in the singular. A time is milliseconds in the unit ":"."""
-    if clock := _CLOCK.fullmatch(text := folded(text)):
-        days, hours, minutes, seconds, fraction = (float(one or 0) for one in clock.groups()[:5])
-        if clock[6]:
-            hours = hours % 12 + 12 * (clock[6] == "p")
-        elif clock[5] and not clock[4]:  # a stopwatch's 1:02.35
-            hours, minutes, seconds = 0, hours, minutes
-        total = ((24 * days + hours) * 60 + minutes) * 60 + seconds + fraction
-        return str(round(1000 * total)), ":"
+    if (time := milliseconds(text := folded(text))) is not None:
+        return str(time), ":"
     if amount := _AMOUNT.fullmatch(text):
         return amount[1], re.sub(r"(?<=\w\w)s?\.?$", "", amount[2] or "")
     return None

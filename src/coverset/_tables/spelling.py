@@ -20,6 +20,11 @@ BLANKS += ["#error!", "#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#n/d", 
 USUAL_LABELS = ("none", "-", "--")  # as in none, mild, severe; or + and -
 # A word processor curls quotes and lengthens dashes as they are typed.
 _UNCURLED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+_NUMBER = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]*)?")
+_AMOUNT = re.compile(r"(-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)*) *(°?[^\W\d_]+(?:/\w+)?)")
+_CLOCK = re.compile(
+    r"(?:(\d{1,6}) days?,? )?(\d{1,6}):(\d\d)(?::(\d\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?"
+)
 
 
 def folded(name: object) -> str:
@@ -50,11 +55,34 @@ def first_unlikely_class(labels: list[Label], codes: Ints) -> int | None:
     return first_true(np.array(flags)[codes]) if any(flags) else None
 
 
+def milliseconds(text: str) -> int | None:
+    """The length of a `folded` time, such as 13:45, 1:45 pm or 1 day, 2:03:04."""
+    if not (clock := _CLOCK.fullmatch(text)):
+        return None
+    days, hours, minutes, seconds = (int(one or 0) for one in clock.groups()[:4])
+    if clock[6]:
+        hours = hours % 12 + 12 * (clock[6] == "p")
+    elif clock[5] and not clock[4]:  # a stopwatch's 1:02.35
+        hours, minutes, seconds = 0, hours, minutes
+    fraction = round(1000 * float(f".{clock[5][1:]}")) if clock[5] else 0
+    return 1000 * (((24 * days + hours) * 60 + minutes) * 60 + seconds) + fraction
+
+
 def loose_key(label: Label) -> object:
-    """What all spellings of a label share: "02134", 2134, "2,134.0"; "TRUE" and 1; "É" and "é"."""
+    """What all spellings of a label share: "02134", 2134, "2,134.0"; "TRUE" and 1; "É" and "é".
+
+    So do "1.50 kg" and "1,5kg", and "13:45:00" and "1:45 PM". The score 1:70 is not 2:10.
+    """
     text = folded(label).translate(_UNCURLED)
-    if re.fullmatch(r"[-+]?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]*)?", text):
+    if _NUMBER.fullmatch(text):
         return Decimal(text.replace(",", ""))
+    if amount := _AMOUNT.fullmatch(text):
+        for digits in (amount[1], amount[1].translate(str.maketrans(".,", ",."))):
+            if _NUMBER.fullmatch(digits):
+                whole, _, fraction = digits.replace(",", "").partition(".")
+                return f"{whole}.{fraction}".rstrip("0").rstrip(".") + f" {amount[2]}"
+    if ":" in text and not re.search(":[6-9]", text) and (time := milliseconds(text)) is not None:
+        return ":", time
     return {"true": 1, "false": 0}.get(text, text)
 
 
