@@ -79,6 +79,20 @@ def test_the_start_of_a_code_counts_but_not_that_of_an_id():
     assert not learn([f"K{one:03}" for one in range(400)], np.arange(400) // 100 * 1.0)
 
 
+def test_blanks_or_a_placeholder_do_not_make_codes_of_ids():
+    for filler in (None, "pending"):
+        ids = [f"K{one:03}" if one % 3 else filler for one in range(400)]
+        assert not learn(ids, np.arange(400) // 100 * 1.0)
+
+
+@pytest.mark.parametrize("fitted", ["{:05}", "{}"])
+def test_a_code_begins_alike_with_and_without_its_leading_zeros(fitted):
+    codes = 1_000 + 50 * np.random.default_rng(0).integers(400, size=800)
+    column, _ = learn([fitted.format(one) for one in codes], codes // 1_000 * 1.0)
+    features = column.encode(np.array(["02134", 2134, "2134.0", "14134"], dtype=object))[0][:, 0]
+    assert features[0] == features[1] == features[2] < features[3] - 1
+
+
 def test_a_rare_word_and_a_blank_say_nothing():
     X, y = listings(400, 0)
     column, _ = learn(X.text, y)

@@ -16,7 +16,7 @@ from coverset._tables.columns import Cells, Texts
 from coverset._tables.keys import Hashes
 from coverset._tables.readings import Tell
 from coverset._tables.salting import exact_hashes, salt_of
-from coverset._tables.spelling import folded
+from coverset._tables.spelling import UNCURLED, folded
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -27,6 +27,7 @@ _FOLDS = 5
 # Thai, Japanese and Chinese put no space between words, so each of their characters counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_WHOLE = re.compile(r"([0-9]+)(?:\.0*)?")
 _PREFIXES, _MOST_DISTINCT = 5, 0.8
 _PENALTIES = (1.0, 5.0)
 _LEAST_EVIDENCE = 4.0  # standard errors of the out-of-fold correlation with the target
@@ -46,13 +47,17 @@ class WordsColumn(Saveable, tag="WordsColumn"):
     unknown: float = 1.0  # no batch is judged by its words
     most_characters: int = 2_000  # that count, of a text
     prefixes: int = 0  # a text's beginnings of up to this many characters count as words too
+    digits: int = 0  # to which zeros padded the codes at fit, as in 02134
 
     @classmethod
     def learn(cls, column: Texts, target: Floats, holdout: Holdout) -> tuple[Self, Floats] | None:
         """The column and its rows' cross-fitted features, if its words tell of the target."""
         self, rows = cls(column.name, "", np.arange(0), np.empty(0)), holdout.sample(_MOST_ROWS)
         # Codes that begin alike are akin, as postcodes are. Unique ids would only tell their order.
-        self.prefixes = _PREFIXES * (len(column.texts) < _MOST_DISTINCT * len(column.codes))
+        others = len(column.codes) - int(np.bincount(column.codes).max())  # not blanks, say
+        self.prefixes = _PREFIXES * (len(column.texts) - 1 < _MOST_DISTINCT * others)
+        padded = filter(None, map(_WHOLE.fullmatch, column.texts))
+        self.digits = min((len(one[1]) for one in padded if re.match("0.", one[1])), default=0)
         sampled = (column.texts[code] for code in np.unique(column.codes[rows]).tolist())
         counts = Counter(chain.from_iterable(map(self._words, sampled)))
         common = sorted(w for w, count in counts.most_common(_MOST_WORDS) if count >= _FEWEST_TEXTS)
@@ -89,8 +94,11 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         return self._design(Texts.of(self.name, cells)) @ self.slopes, np.zeros(len(cells), bool)
 
     def _words(self, text: str) -> list[str]:
-        words = _WORD.findall(text := folded(text[: self.most_characters]))
-        starts = (f"^{text[: size + 1]}" for size in range(min(self.prefixes, len(text) - 1)))
+        text = folded(text[: self.most_characters])
+        if whole := _WHOLE.fullmatch(text):  # readers and spreadsheets make 2134 of 02134
+            text = whole[1].zfill(self.digits) if self.digits else whole[1].lstrip("0") or "0"
+        words, start = _WORD.findall(text), text[:-1][: self.prefixes].translate(UNCURLED)
+        starts = (f"^{start[: size + 1]}" for size in range(len(start)))
         return list(dict.fromkeys([*words, *map(" ".join, pairwise(words)), *starts]))
 
     def _design(self, column: Texts) -> "csr_array":

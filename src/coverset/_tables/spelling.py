@@ -19,7 +19,7 @@ BLANKS += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "
 BLANKS += ["#error!", "#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#n/d", "#¡div/0!"]
 USUAL_LABELS = ("none", "-", "--")  # as in none, mild, severe; or + and -
 # A word processor curls quotes and lengthens dashes as they are typed.
-_UNCURLED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+UNCURLED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 _NUMBER = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]*)?")
 _AMOUNT = re.compile(r"(-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)*) *(°?[^\W\d_]+(?:/\w+)?)")
 _CLOCK = re.compile(
@@ -73,7 +73,7 @@ def loose_key(label: Label) -> object:
 
     So do "1.50 kg" and "1,5kg", and "13:45:00" and "1:45 PM". The score 1:70 is not 2:10.
     """
-    text = folded(label).translate(_UNCURLED)
+    text = folded(label).translate(UNCURLED)
     if _NUMBER.fullmatch(text):
         return Decimal(text.replace(",", ""))
     if amount := _AMOUNT.fullmatch(text):
