@@ -81,8 +81,9 @@ def test_amounts_narrow_the_intervals_and_name_no_entity():
     assert intervals.width.mean() < 1.4  # the noise alone gives 0.99
     assert 0.82 < intervals.contains(truth).mean() < 0.96
     for cell, message in [("12 lb", "also '12 lb'"), ("heavy", "also 'heavy'"), (None, "blank")]:
-        with pytest.warns(cs.CoverageWarning, match=message):
+        with pytest.warns(cs.CoverageWarning) as caught:
             model.predict_interval(new[:1].assign(weight=[cell]))
+        assert any(message in str(one.message) for one in caught)
 
 
 def test_a_key_that_looks_like_amounts_is_still_found():
@@ -123,3 +124,13 @@ def test_codes_that_only_resemble_one_amount_or_time_stay_apart():
     codes = ["1a", "01a", "10a", "1as", "1.5a", "15a", "1.2.3a", "1:70", "2:10", "7800000"]
     assert len(set(map(loose_key, codes))) == len(codes)
     assert loose_key("1,250 kg") == loose_key("1250kg") == loose_key("1.250,0 kg")
+
+
+def test_an_amount_far_beyond_the_known_range_is_marked(tmp_path):
+    X, y = parcels(300, 0)
+    cs.ConformalRegressor(effort="fast").fit(X, y).save(tmp_path / "model.cset")
+    with pytest.warns(cs.CoverageWarning, match="far beyond the known range, in 'weight'"):
+        found = cs.load(tmp_path / "model.cset").predict_interval(
+            X[:2].assign(weight=["60 kg", "6000 kg"])
+        )
+    assert found.outside.tolist() == ["", "range"]

@@ -67,6 +67,10 @@ class AmountColumn(Saveable, tag="AmountColumn"):
         in_unit = places[column.codes, None] == np.arange(len(self.units))
         return np.where(in_unit, values[:, None], np.nan), np.isnan(values)
 
+    def numbers(self, cells: Cells) -> Floats:
+        """Each cell's number, in whichever of the units it has."""
+        return np.asarray(np.fmax.reduce(self.encode(cells)[0], axis=1))
+
 
 def _split(column: Texts, units: list[str]) -> tuple[Cells, Ints]:
     """Each text's number and the place of its unit; or a blank and -1."""

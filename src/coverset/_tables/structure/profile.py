@@ -1,7 +1,7 @@
 """Summaries of a table's columns, to tell when new rows are unlike its own. They hold no row."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from coverset._core.arrays import Bools, Floats, Ints
 from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
+from coverset._tables.amounts import AmountColumn
 from coverset._tables.columns import Cells, Columns, Texts
 from coverset._tables.readings import Reading
 from coverset._tables.rows import row_count
@@ -37,6 +38,8 @@ class ColumnProfile(Saveable, tag="ColumnProfile"):
         A value past these is far beyond the range.
     drifts : bool
         Whether it moves with time, so that later rows are bound to differ in it.
+    amounts : AmountColumn or None
+        How to read text such as 12 kg, which is profiled by its numbers.
     """
 
     place: int
@@ -47,10 +50,14 @@ class ColumnProfile(Saveable, tag="ColumnProfile"):
     low: float = -math.inf
     high: float = math.inf
     drifts: bool = False
+    amounts: AmountColumn | None = None
 
     @classmethod
     def learn(cls, column: Column, rows: Bools, times: Floats | None) -> Self:
         """The range is that of all the rows, and the histogram that of the given ones."""
+        if amounts := column.amounts:
+            numbers = Column(column.place, column.name, amounts.numbers(column.cells))
+            return replace(cls.learn(numbers, rows, times), amounts=amounts)
         self = cls(column.place, column.name, column.reading, np.empty(0), np.arange(0))
         if column.reading and len(values := column.distinct):
             known = np.sort(column.values[~np.isnan(column.values)])
@@ -85,6 +92,8 @@ class ColumnProfile(Saveable, tag="ColumnProfile"):
 
     def read(self, cells: Cells) -> Floats:
         """Each cell's number, or its text's bucket. A blank is NaN."""
+        if self.amounts:
+            return self.amounts.numbers(cells)
         if self.reading:
             return self.reading.read(self.name, cells, None)
         column = Texts.of(None, cells)
@@ -174,7 +183,7 @@ class Profile(Saveable, tag="Profile"):
             one
             for one in survey.columns
             if one.place not in skipped + timed
-            and (one.reading or len(one.distinct) <= len(counted) / 2)
+            and (one.reading or one.amounts or len(one.distinct) <= len(counted) / 2)
         ]
         dates = [
             one
@@ -185,14 +194,16 @@ class Profile(Saveable, tag="Profile"):
             return None
         profiles = [ColumnProfile.learn(one, counted, times) for one in columns]
         self, columns = cls(profiles + list(map(ColumnProfile.of_time, dates)), 0), columns + dates
-        blanks = [np.isnan(columns[k].values) for k in self._varying or range(len(columns))]
+        values = [one.amounts.numbers(one.cells) if one.amounts else one.values for one in columns]
+        blanks = [np.isnan(values[k]) for k in self._varying or range(len(columns))]
         self.most_blanks = int(np.sum(blanks, axis=0).max())
         return self
 
     @cached_property
     def _number_places(self) -> list[int]:
         """The places of the columns that hold numbers."""
-        return [one.place for one in self.columns if one.reading and one.reading.is_plain]
+        numbers = (one for one in self.columns if not one.amounts)
+        return [one.place for one in numbers if one.reading and one.reading.is_plain]
 
     def read(self, table: Columns) -> Floats:
         """The values of new rows, with a row for each profiled column."""

@@ -60,14 +60,18 @@ class Column:
         return np.searchsorted(self.distinct, self.values)
 
     @cached_property
+    def amounts(self) -> AmountColumn | None:
+        return None if self.reading else AmountColumn.learn(self.texts)
+
+    @cached_property
     def ranks(self) -> Ints | None:
         """The order of the `distinct` values, if they have one: as 9 kg and 10 kg do."""
         if self.reading:
             return np.arange(len(self.distinct))
-        if not (amounts := AmountColumn.learn(self.texts)):
+        if not self.amounts:
             return None
         texts = np.array(self.texts.texts, dtype=object)[self.distinct.astype(np.intp)]
-        return np.argsort(np.lexsort(amounts.encode(texts)[0].T))
+        return np.argsort(np.lexsort(self.amounts.encode(texts)[0].T))
 
     @cached_property
     def is_whole(self) -> bool:
