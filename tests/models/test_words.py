@@ -120,3 +120,15 @@ def test_a_series_of_texts_is_one_column_as_a_list_is():
         for texts in (X.text, X.text.tolist())
     ]
     assert found[0] == found[1]
+
+
+def test_ids_of_new_subjects_get_a_warning_and_those_of_known_ones_do_not():
+    rng = np.random.default_rng(0)
+    who = np.repeat(np.arange(50), 20)
+    X = pd.DataFrame({"sample": [f"S{one}_{k % 20}" for k, one in enumerate(who)]})
+    y = rng.normal(size=50)[who] + 0.3 * rng.normal(size=1_000)
+    known, like = np.split(rng.permutation(800), [700])
+    model = cs.ConformalRegressor(effort="fast").fit(X.iloc[known], y[known])
+    model.predict_interval(X.iloc[like])
+    with pytest.warns(cs.CoverageWarning, match="'sample' in 200 of 200 rows, such as 'S40_0'"):
+        model.predict_interval(X[800:])

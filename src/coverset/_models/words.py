@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _FEWEST_TEXTS = 5  # different ones that must hold a word
-_MOST_WORDS, _MOST_ROWS = 20_000, 60_000
+_MOST_WORDS, _MOST_ROWS, _MOST_JUDGED = 20_000, 60_000, 5_000
 _FOLDS = 5
 # Thai, Japanese and Chinese put no space between words, so each of their characters counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -44,7 +44,7 @@ class WordsColumn(Saveable, tag="WordsColumn"):
     salt: str
     hashes: Hashes
     slopes: Floats  # (word, output)
-    unknown: float = 1.0  # no batch is judged by its words
+    unknown: float = 1.0  # the share of fresh cells to expect with a word that is not listed
     most_characters: int = 2_000  # that count, of a text
     prefixes: int = 0  # a text's beginnings of up to this many characters count as words too
     digits: int = 0  # to which zeros padded the codes at fit, as in 02134
@@ -87,30 +87,49 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         if np.vdot(pred, target) <= _LEAST_EVIDENCE * np.linalg.norm((pred * target).sum(axis=1)):
             return None
         self.slopes = slopes(rows, penalty)
+        # A word that only just has enough texts would not be listed without a fresh cell's own.
+        sure = {word for word in common if counts[word] > _FEWEST_TEXTS}
+        judged = [column.texts[code] for code in column.codes[holdout.sample(_MOST_JUDGED)]]
+        self.unknown = float(np.mean([not sure.issuperset(self._split(one)[1]) for one in judged]))
         return self, pred
 
     def encode(self, cells: Cells, tell: Tell = None) -> tuple[Floats, Bools]:
         """The prediction of each output. No cell counts as unknown."""
         return self._design(Texts.of(self.name, cells)) @ self.slopes, np.zeros(len(cells), bool)
 
-    def _words(self, text: str) -> list[str]:
+    def have_new_words(self, texts: list[str]) -> Bools:
+        """Which texts hold a word that is not listed, as the id S041_2 of a new subject does."""
+        words = [self._split(text)[1] for text in texts]
+        listed = self._listed(words)
+        return np.array([not all(word in listed for word in own) for own in words], bool)
+
+    def _split(self, text: str) -> tuple[str, list[str]]:
+        """A text in one spelling, and its single words."""
         text = folded(text[: self.most_characters])
         if whole := _WHOLE.fullmatch(text):  # readers and spreadsheets make 2134 of 02134
             text = whole[1].zfill(self.digits) if self.digits else whole[1].lstrip("0") or "0"
-        words, start = _WORD.findall(text), text[:-1][: self.prefixes].translate(UNCURLED)
+        return text, _WORD.findall(text)
+
+    def _words(self, text: str) -> list[str]:
+        text, words = self._split(text)
+        start = text[:-1][: self.prefixes].translate(UNCURLED)
         starts = (f"^{start[: size + 1]}" for size in range(len(start)))
         return list(dict.fromkeys([*words, *map(" ".join, pairwise(words)), *starts]))
+
+    def _listed(self, words: list[list[str]]) -> dict[str, int]:
+        """The place of each of these words that is listed."""
+        distinct = list(dict.fromkeys(chain.from_iterable(words)))
+        hashes = exact_hashes(distinct, self.salt)
+        places = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
+        is_listed = self.hashes[places] == hashes
+        return dict(zip(compress(distinct, is_listed), places[is_listed].tolist(), strict=True))
 
     def _design(self, column: Texts) -> "csr_array":
         """A row for each cell, of length 1, with equal parts for the listed words that it holds."""
         from scipy.sparse import csr_array
 
         words = [self._words(text) for text in column.texts]
-        distinct = list(dict.fromkeys(chain.from_iterable(words)))
-        hashes = exact_hashes(distinct, self.salt)
-        places = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
-        is_listed = self.hashes[places] == hashes
-        listed = dict(zip(compress(distinct, is_listed), places[is_listed].tolist(), strict=True))
+        listed = self._listed(words)
         held = [[listed[word] for word in own if word in listed] for own in words]
         sizes = np.array([len(own) for own in held], np.intp)
         cells = np.repeat(np.maximum(sizes, 1) ** -0.5, sizes)

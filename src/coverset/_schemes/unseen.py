@@ -8,7 +8,8 @@ import numpy as np
 
 from coverset._core.types import Label
 from coverset._models.estimator import BuiltinModel
-from coverset._models.table import CategoryColumn, NumberColumn, PlainColumn
+from coverset._models.table import CategoryColumn, Column, NumberColumn
+from coverset._models.words import WordsColumn
 from coverset._schemes.scheme import Scheme
 from coverset._tables.amounts import AmountColumn
 from coverset._tables.columns import Cells, Columns, Texts
@@ -33,7 +34,7 @@ class Unseen(NamedTuple):
 
 
 def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Iterator[Unseen]:
-    """Identifiers and free text are passed over, as most of their values are new."""
+    """Identifiers and free text are passed over, unless their words are seldom new."""
     judged = {
         place: column
         for place, column in _judged_columns(like).items()
@@ -41,7 +42,9 @@ def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Itera
         and place not in skipped
     }
     filled = {
-        k: one for k, one in judged.items() if not (isinstance(one, CategoryColumn) or one.unknown)
+        k: one
+        for k, one in judged.items()
+        if isinstance(one, NumberColumn | AmountColumn) and not one.unknown
     }
     numbers = table.few_numbers([*filled]) if judged else None  # it speeds up text's columns too
     for place in filled if numbers is None or np.isnan(numbers).any() else ():
@@ -50,6 +53,13 @@ def find_unseen(like: Scheme, table: Columns, skipped: Collection[int]) -> Itera
     for place, column in judged.items():
         if isinstance(column, CategoryColumn):
             yield from _unlisted(place, column, Texts.of(column.name, table[place]))
+        elif isinstance(column, WordsColumn):
+            cells = Texts.of(column.name, table[place])
+            if (counts := np.bincount(cells.codes) * column.have_new_words(cells.texts)).any():
+                example = cells.texts[counts.argmax()]
+                yield Unseen(
+                    place, False, column.name, counts.sum(), example, False, column.unknown
+                )
 
 
 def without_traits(found: list[Unseen], blind: Scheme, new_rows: int) -> list[Unseen]:
@@ -61,12 +71,17 @@ def without_traits(found: list[Unseen], blind: Scheme, new_rows: int) -> list[Un
     return [one for one in found if one.place in shared or one.is_slip or one.rows > new_rows]
 
 
-def _judged_columns(like: Scheme) -> dict[int, PlainColumn]:
+def _judged_columns(like: Scheme) -> dict[int, Column]:
     """By place. Of several folds or outputs, the one that expects the most unknown cells speaks."""
-    found: dict[int, PlainColumn] = {}
+    found: dict[int, Column] = {}
     for model in models if isinstance(models := like.estimator, list) else [models]:
         if isinstance(model, BuiltinModel):
-            for place, column in model.encoder_.by_place.items():
+            own: dict[int, Column] = {**model.encoder_.by_place}
+            for words in (one for one in model.encoder_.columns if isinstance(one, WordsColumn)):
+                place = model.encoder_.names.index(words.name)
+                if place not in own or _MARGIN * own[place].unknown >= 1:
+                    own[place] = words
+            for place, column in own.items():
                 if column.unknown >= found.get(place, column).unknown:
                     found[place] = column
     return {place: column for place, column in found.items() if _MARGIN * column.unknown < 1}
