@@ -39,6 +39,7 @@ def parcels(n, seed):
         (["13:45", "13:45:00", "1:45 PM", "1:45 p.m.", datetime.time(13, 45)], 49_500),
         (["12:05 AM", "0:05", "00:05:00"], 300),
         (["26:03:04", "1 days 02:03:04", "1 day, 2:03:04"], 93_784),
+        (["-1 day, 23:55:00", "-1 days +23:55:00"], -300),
         (["1:02.35", "0:01:02.35", "1:02,35"], 62.35),
     ],
 )
@@ -134,3 +135,14 @@ def test_an_amount_far_beyond_the_known_range_is_marked(tmp_path):
             X[:2].assign(weight=["60 kg", "6000 kg"])
         )
     assert found.outside.tolist() == ["", "range"]
+
+
+@pytest.mark.parametrize("holder", [str, object])
+def test_typed_durations_match_those_in_text(holder):
+    minutes = np.random.default_rng(0).integers(-60, 3_000, 200)
+    typed = pd.DataFrame({"took": pd.to_timedelta(minutes, unit="min")}, index=np.arange(200) * 2)
+    X = typed.astype(holder)
+    X.iloc[0, 0] = typed.iloc[0, 0] = None
+    model = cs.ConformalRegressor(effort="fast").fit(X, minutes / 100)
+    for new in (typed, pl.from_pandas(typed)):
+        np.testing.assert_array_equal(model.predict(new), model.predict(X))

@@ -1,6 +1,7 @@
 """The columns that an estimator learnt from, so that later tables are matched to them by name."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Self, TypeVar, cast
 
 import narwhals.stable.v2 as nw
@@ -122,7 +123,8 @@ class Inputs(Saveable, tag="Inputs"):
         """
         if self.names is not None:
             if (names := column_names(X)) is not None:
-                return X if names == self.names else self._selected(X, names)
+                X = X if names == self.names else self._selected(X, names)
+                return self._with_durations_spelled(X) if is_builtin else X
             if (records := self._records(X)) is not None:
                 index = [X.name] if is_pandas(X) and X.name is not None else None
                 columns = plain_columns(records, self)
@@ -139,6 +141,28 @@ class Inputs(Saveable, tag="Inputs"):
                 f"X has {width} features, but {owner} is expecting {self.width} features as input."
             )
         return X
+
+    def _with_durations_spelled(self, X: Rows) -> Rows:
+        """Typed durations as text, where the fit had text. They would be read as bare seconds."""
+        places = [
+            place
+            for place, (name, kind) in enumerate(
+                zip(self.names or (), self.kinds or (), strict=False)
+            )
+            if kind == "text" or (self.subtypes.get(name) == "duration" and name in self.holders)
+        ]
+        if not places or (is_pandas(X) and all(dtype.kind != "m" for dtype in X.dtypes)):
+            return X
+        if (frame := as_frame(X)) is None:
+            return X
+        for column in (frame[:, place] for place in places):
+            if column.dtype == nw.Duration:
+                seconds = cells_of(column.to_native()).tolist()
+                texts = [str(timedelta(seconds=one)) if one == one else None for one in seconds]
+                frame = frame.with_columns(
+                    nw.new_series(column.name, texts, backend=frame.implementation)
+                )
+        return cast(Rows, frame.to_native())
 
     def _records(self, X: object) -> Records | None:
         """The cells of each column, if `X` is records. JSON spells every key as text."""
