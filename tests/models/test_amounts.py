@@ -65,6 +65,7 @@ def test_the_columns_own_decimal_mark_holds():
     [
         [f"{k} kg" for k in range(12)],
         [f"P{k}" for k in range(40)],
+        [f"{k}{letter}" for k in range(1, 10) for letter in "ABCD"],
         [f"{k:03}" for k in range(40)],
         [f"{k} {street} St" for k in range(9) for street in "ABCDEFGH"],
         [*(f"{k} kg" for k in range(20)), "light", "heavy", "bulky"],

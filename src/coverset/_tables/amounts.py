@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import compress
+from string import ascii_lowercase
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,7 @@ _AMOUNT = re.compile(r"(\W{0,3}\d[\d.,' ]{0,24}?) *(°?[^\W\d_][\w/. ]{0,11})?")
 _VOTING_TEXTS = 1_000
 _FEWEST_TEXTS, _FEWEST_OF_A_UNIT = 13, 5  # different ones; fewer serve as well as categories
 _MOST_UNITS, _LEAST_SHARE = 6, 0.9
+_MOST_LETTERS = 3  # as in 12K, 3M and 1B; with more, they are codes such as 29A and 40D
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +44,7 @@ class AmountColumn(Saveable, tag="AmountColumn"):
         if (
             not any(units)
             or len(units) > _MOST_UNITS
+            or len({*units} & {*ascii_lowercase}) > _MOST_LETTERS
             or sum(map(counts.__getitem__, units)) < enough
         ):
             return None
