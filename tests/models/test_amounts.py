@@ -147,3 +147,19 @@ def test_typed_durations_match_those_in_text(holder):
     model = cs.ConformalRegressor(effort="fast").fit(X, minutes / 100)
     for new in (typed, pl.from_pandas(typed)):
         np.testing.assert_array_equal(model.predict(new), model.predict(X))
+
+
+def test_a_point_in_an_amount_between_semicolons_gets_a_warning(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    kilos = np.random.default_rng(0).integers(500, 3_000, 200)
+    table = pd.DataFrame({"weight": [f"{one} kg" for one in kilos], "y": kilos / 100})
+    table.to_csv("plain.csv", sep=";", index=False)
+    dotted = [f"{one:,} kg".replace(",", ".") for one in kilos]
+    table.assign(weight=dotted).to_csv("dotted.csv", sep=";", index=False)
+    for command, warns in [
+        ("fit dotted.csv -t y --effort fast -o dotted.cset", True),
+        ("fit plain.csv -t y --effort fast -o model.cset", False),
+        ("predict model.cset dotted.csv -o out.csv", True),
+    ]:
+        assert run_command(command) == 0
+        assert ("If it means 1250 kg" in capsys.readouterr().err) == warns

@@ -63,6 +63,9 @@ def model_frame(table: Table, inputs: Inputs, *, is_builtin: bool = False) -> Ar
             )
         return table.matrix(table.frame.columns)
     pairs = [one for one in pairs if one[0] not in inputs.optional or table.find(str(one[0]))]
+    for name, kind in pairs if is_builtin else ():
+        if kind == "text" and name not in inputs.optional:
+            table.warn_of_amounts(table.column(str(name)))
     is_plain = not inputs.levels and all(isinstance(name, str) for name, _ in pairs)
     if inputs.blanks is None or (is_builtin and (is_plain or inputs.library != "pandas")):
         return pl.DataFrame([_if_read(table, name, kind, inputs) for name, kind in pairs])

@@ -34,6 +34,8 @@ _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+|_duplicated_\d+")
 _MOST_CELLS = 2_000_000_000
 _FEW_CATEGORIES, _MOST_CATEGORIES = 20, 1_000
 _HOUSE_NUMBER = r"^\s*\d+([ /-]?\pL|[/-]\d+)\s*$"  # 8A, 12-14
+_DOTTED_AMOUNT = r"^\W{0,3}[1-9]\d{0,2}\.\d{3} *°?\pL[\w/. ]{0,11}$"  # 1.250 kg
+_SHOWS_MARK = r"\d,\d|\d\.(\d\d?|\d{4,})(\D|$)"
 _DOUBTFUL = {  # as `Parsed.doubtful`, in bulk
     "number": r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$",
     "dotted": r"^\D*[1-9]\d{0,2}\.\d{3}\D*$",
@@ -230,7 +232,22 @@ class Table:
         most = np.clip(cells.count() / 2, _FEW_CATEGORIES, _MOST_CATEGORIES)
         if cells.dtype == pl.String and len(held := cells.unique()) < most:
             self._warn_of_spellings(name, held.sort().to_list())
+        self.warn_of_amounts(cells)
         return cells
+
+    def warn_of_amounts(self, cells: pl.Series) -> None:
+        """The built-in model reads 1.250 kg by its own column, and knows nothing of the file."""
+        if (
+            cells.dtype == pl.String
+            and (self.source.decimal or self.source.usual_mark) == "comma"
+            and cells.str.contains(_DOTTED_AMOUNT).any()
+            and not cells.str.contains(_SHOWS_MARK).any()
+        ):
+            problem = (
+                "an amount such as 1.250 kg is read with a decimal point, unless the column had "
+                "decimal commas at fit. If it means 1250 kg, write it so."
+            )
+            warn(str(self.error(cells.name, None, problem)))
 
     def typed(
         self, name: str, kind: Kind | None, tolerated: str | None = _HOUSE_NUMBER
