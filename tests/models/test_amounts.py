@@ -1,6 +1,7 @@
 """Text such as 12 kg and 13:45, which the built-in model reads as numbers."""
 
 import datetime
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -163,3 +164,9 @@ def test_a_point_in_an_amount_between_semicolons_gets_a_warning(tmp_path, monkey
     ]:
         assert run_command(command) == 0
         assert ("If it means 1250 kg" in capsys.readouterr().err) == warns
+
+
+def test_a_unit_is_not_stored():
+    column = learn([f"{k} {street}" for k in range(1, 9) for street in ("Elm St", "Hospice Ln")])
+    assert b"hospice" not in pickle.dumps(column)
+    np.testing.assert_array_equal(read(column, "3 hospice ln"), [[NAN, 3]])

@@ -14,10 +14,13 @@ from coverset._core.errors import listed
 from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Cells, Texts
+from coverset._tables.keys import Hashes
 from coverset._tables.readings import Reading, Tell
+from coverset._tables.salting import exact_hashes, salt_of
 from coverset._tables.spelling import folded, is_blank, milliseconds
 
 _AMOUNT = re.compile(r"(\W{0,3}\d[\d.,' ]{0,24}?) *(°?[^\W\d_][\w/. ]{0,11})?")
+_PLURAL = re.compile(r"(?<=\w\w)s?\.?$")
 _VOTING_TEXTS = 1_000
 _FEWEST_TEXTS, _FEWEST_OF_A_UNIT = 13, 5  # different ones; fewer serve as well as categories
 _MOST_UNITS, _LEAST_SHARE = 6, 0.9
@@ -26,10 +29,14 @@ _MOST_LETTERS = 3  # as in 12K, 3M and 1B; with more, they are codes such as 29A
 
 @dataclass(eq=False, repr=False)
 class AmountColumn(Saveable, tag="AmountColumn"):
-    """A feature for each of the `units`, missing in the cells of the others. None is converted."""
+    """A feature for each of the `units`, missing in the cells of the others. None is converted.
+
+    The units are kept as salted hashes, as one may be the street of 12 Elm Street.
+    """
 
     name: Label
-    units: list[str]
+    salt: str
+    units: Hashes
     reading: Reading
     unknown: float = 0.0  # the share of training cells that had no amount
 
@@ -48,16 +55,17 @@ class AmountColumn(Saveable, tag="AmountColumn"):
             or sum(map(counts.__getitem__, units)) < enough
         ):
             return None
-        numbers, places = _split(column, units)
+        hashes = exact_hashes(units, salt := salt_of(units))
+        numbers, places = _split(column, hashes, salt)
         reading = Reading.learn(column._replace(texts=numbers.tolist()), tell)
         if reading is None or reading.kind != "number":
             return None
-        return cls(column.name, units, reading, float(np.mean(places[column.codes] < 0)))
+        return cls(column.name, salt, hashes, reading, float(np.mean(places[column.codes] < 0)))
 
     def encode(self, cells: Cells, tell: Tell = None) -> tuple[Floats, Bools]:
         """The features, and which cells have none."""
         column = Texts.of(self.name, cells)
-        numbers, places = _split(column, self.units)
+        numbers, places = _split(column, self.units, self.salt)
         unread = compress(column.texts, places < 0)
         # Where some cells had no amount at fit, a word in its place may be a known category.
         strays = [one for one in unread if (_parted(one) if self.unknown else not is_blank(one))]
@@ -75,11 +83,16 @@ class AmountColumn(Saveable, tag="AmountColumn"):
         return np.asarray(np.fmax.reduce(self.encode(cells)[0], axis=1))
 
 
-def _split(column: Texts, units: list[str]) -> tuple[Cells, Ints]:
+def _split(column: Texts, units: Hashes, salt: str) -> tuple[Cells, Ints]:
     """Each text's number and the place of its unit; or a blank and -1."""
-    parts = [part if part and part[1] in units else None for part in map(_parted, column.texts)]
+    parts = list(map(_parted, column.texts))
+    found = list({part[1] for part in parts if part})
+    known = {unit: place for place, unit in enumerate(units.tolist())}
+    hashes = zip(found, exact_hashes(found, salt).tolist(), strict=True)
+    places = {unit: known[one] for unit, one in hashes if one in known}
+    parts = [part if part and part[1] in places else None for part in parts]
     numbers = np.array([part[0] if part else "" for part in parts], dtype=object)
-    return numbers, np.array([units.index(part[1]) if part else -1 for part in parts], np.intp)
+    return numbers, np.array([places[part[1]] if part else -1 for part in parts], np.intp)
 
 
 def _parted(text: str) -> tuple[str, str] | None:
@@ -87,5 +100,5 @@ def _parted(text: str) -> tuple[str, str] | None:
     if (time := milliseconds(text := folded(text))) is not None:
         return str(time), ":"
     if amount := _AMOUNT.fullmatch(text):
-        return amount[1], re.sub(r"(?<=\w\w)s?\.?$", "", amount[2] or "")
+        return amount[1], _PLURAL.sub("", amount[2] or "")
     return None
