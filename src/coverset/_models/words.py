@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _FEWEST_TEXTS = 5  # different ones that must hold a word
-_MOST_WORDS, _MOST_ROWS, _MOST_JUDGED = 20_000, 60_000, 5_000
+_MOST_WORDS, _MOST_ROWS = 20_000, 60_000
 _FOLDS = 5
 # Thai, Japanese and Chinese put no space between words, so each of their characters counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -89,8 +89,9 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         self.slopes = slopes(rows, penalty)
         # A word that only just has enough texts would not be listed without a fresh cell's own.
         sure = {word for word in common if counts[word] > _FEWEST_TEXTS}
-        judged = [column.texts[code] for code in column.codes[holdout.sample(_MOST_JUDGED)]]
-        self.unknown = float(np.mean([not sure.issuperset(self._split(one)[1]) for one in judged]))
+        codes, sizes = np.unique(column.codes[rows], return_counts=True)
+        is_rare = [not sure.issuperset(self._split(column.texts[code])[1]) for code in codes]
+        self.unknown = float(np.average(is_rare, weights=sizes))
         return self, pred
 
     def encode(self, cells: Cells, tell: Tell = None) -> tuple[Floats, Bools]:
