@@ -60,7 +60,7 @@ def test_the_slopes_of_several_outputs_are_those_of_ridge_regression():
     "spell",
     [
         lambda row: ",".join("ABCDEFGHIJKL"[k] for k in row),
-        lambda row: "_".join(f"tag{k}" for k in row),
+        lambda row: "_".join(f"tag{chr(97 + k)}" for k in row),
         lambda row: "".join(chr(0x4E00 + k) for k in row),
     ],
 )
@@ -122,13 +122,23 @@ def test_a_series_of_texts_is_one_column_as_a_list_is():
     assert found[0] == found[1]
 
 
-def test_ids_of_new_subjects_get_a_warning_and_those_of_known_ones_do_not():
+def samples(joint):
     rng = np.random.default_rng(0)
     who = np.repeat(np.arange(50), 20)
-    X = pd.DataFrame({"sample": [f"S{one}_{k % 20}" for k, one in enumerate(who)]})
-    y = rng.normal(size=50)[who] + 0.3 * rng.normal(size=1_000)
-    known, like = np.split(rng.permutation(800), [700])
+    X = pd.DataFrame({"sample": [f"S{one}{joint}{k % 20}" for k, one in enumerate(who)]})
+    return X, rng.normal(size=50)[who] + 0.3 * rng.normal(size=1_000)
+
+
+@pytest.mark.parametrize("joint", "_-./")
+def test_the_parts_of_an_id_are_no_words(joint):
+    X, y = samples(joint)
+    assert not learn(X["sample"], y)
+
+
+def test_texts_that_name_new_subjects_get_a_warning_and_those_of_known_ones_do_not():
+    X, y = samples(" visit ")
+    known, like = np.split(np.random.default_rng(0).permutation(800), [700])
     model = cs.ConformalRegressor(effort="fast").fit(X.iloc[known], y[known])
     model.predict_interval(X.iloc[like])
-    with pytest.warns(cs.CoverageWarning, match="'sample' in 200 of 200 rows, such as 'S40_0'"):
+    with pytest.warns(cs.CoverageWarning, match="'sample' in 200 of 200 rows, such as 'S40 visit"):
         model.predict_interval(X[800:])

@@ -28,6 +28,7 @@ _FOLDS = 5
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _WHOLE = re.compile(r"([0-9]+)(?:\.0*)?")
+_ID = re.compile(r"(?=.*[0-9])[\w.:/#-]{1,100}", re.ASCII)
 _PREFIXES, _MOST_DISTINCT = 5, 0.8
 _PENALTIES = (1.0, 5.0)
 _LEAST_EVIDENCE = 4.0  # standard errors of the out-of-fold correlation with the target
@@ -56,6 +57,9 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         # Codes that begin alike are akin, as postcodes are. Unique ids would only tell their order.
         others = len(column.codes) - int(np.bincount(column.codes).max())  # not blanks, say
         self.prefixes = _PREFIXES * (len(column.texts) - 1 < _MOST_DISTINCT * others)
+        # The parts of an id such as S041_2 would tell its subject, whom new rows need not share.
+        if not self.prefixes and column.flags(_ID.fullmatch).mean() > 0.5:
+            return None
         padded = filter(None, map(_WHOLE.fullmatch, column.texts))
         self.digits = min((len(one[1]) for one in padded if re.match("0.", one[1])), default=0)
         sampled = (column.texts[code] for code in np.unique(column.codes[rows]).tolist())
@@ -99,7 +103,7 @@ class WordsColumn(Saveable, tag="WordsColumn"):
         return self._design(Texts.of(self.name, cells)) @ self.slopes, np.zeros(len(cells), bool)
 
     def have_new_words(self, texts: list[str]) -> Bools:
-        """Which texts hold a word that is not listed, as the id S041_2 of a new subject does."""
+        """Which texts hold a word that is not listed, as one that names a new subject does."""
         words = [self._split(text)[1] for text in texts]
         listed = self._listed(words)
         return np.array([not all(word in listed for word in own) for own in words], bool)
