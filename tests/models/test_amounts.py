@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from support import run_command
 
 import coverset as cs
@@ -170,3 +171,13 @@ def test_a_unit_is_not_stored():
     column = learn([f"{k} {street}" for k in range(1, 9) for street in ("Elm St", "Hospice Ln")])
     assert b"hospice" not in pickle.dumps(column)
     np.testing.assert_array_equal(read(column, "3 hospice ln"), [[NAN, 3]])
+
+
+def test_an_effects_balance_shows_an_amount_that_confounds():
+    rng = np.random.default_rng(0)
+    kilos = rng.uniform(1, 120, 300).round(1)
+    X, t = pd.DataFrame({"weight": [f"{one} kg" for one in kilos]}), rng.random(300) < kilos / 120
+    own = {"outcome_model": DummyRegressor(), "treatment_model": DummyClassifier()}
+    (found,) = cs.average_effect(X, rng.normal(size=300), treatment=t, **own).balance
+    assert found.column == "weight"
+    assert found.before > 1

@@ -80,6 +80,8 @@ def name_of_column(column: Column) -> str:
 
 def _indicators(column: Column) -> Iterator[tuple[str, Floats]]:
     """A column as numbers: itself or a mark for each common category, and one for its blanks."""
+    if column.amounts:
+        column = Column(column.place, column.name, column.amounts.numbers(column.cells))
     name, values = name_of_column(column), column.values
     is_blank = np.isnan(values)
     if column.reading and len(column.distinct) > 1:
