@@ -26,6 +26,7 @@ class Effort:
     auxiliary_model: bool  # whether a Gaussian process informs the spread of a user's own model
     draws: int = 1  # inducing rows for each real one
     care: int = 1  # how many times more slowly the spread's trees learn; at 0 it is all linear
+    noise_factors: tuple[float, ...] = (1.0,)  # among which each cell of a process chooses
     keep_rows: bool = False  # whether that process, and the built-in model's, is the exact one
 
     def suited(self, holdout: Holdout) -> Self:
@@ -44,7 +45,20 @@ class Effort:
 EFFORTS = {
     "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 300, auxiliary_model=False),
     "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 450, auxiliary_model=True),
-    "best": Effort("best", 8, 8, 1500, 1200, 128, 400, 600, auxiliary_model=True, draws=4, care=8),
+    "best": Effort(
+        "best",
+        8,
+        8,
+        1500,
+        1200,
+        128,
+        400,
+        600,
+        auxiliary_model=True,
+        draws=4,
+        care=8,
+        noise_factors=(1.0, 0.35, 3.0),
+    ),
 }
 IN_FOLDS = replace(EFFORTS["fast"], user_folds=2, care=0)
 """For the spread of a user's model in each fold of CV+, where more gained nothing."""

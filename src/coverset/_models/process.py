@@ -1,5 +1,6 @@
 """A Gaussian process, solved exactly within overlapping cells of nearby rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -66,11 +67,13 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         neighbours: int,
         draws: int = 1,
         is_alone: bool = False,
+        noise_factors: Sequence[float] = (1.0,),
     ) -> tuple[Self, Floats, Floats]:
         """The model, and each row's leave-one-out prediction and neighbourhood.
 
         The covariance is learnt from the `learning` rows alone. A sparse process makes up `draws`
         inducing rows for each real one. If it `is_alone` in training, it may take a second thread.
+        Each cell scales the noise by one of the `noise_factors`.
         """
         scaler = FeatureScaler.learn(features)
         views = scaler.views(features)
@@ -94,7 +97,8 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         def solve(k: int) -> None:
             stop_if_abandoned()
             similar = self._similarity(points[:, cell := cells[k]], k)
-            precision = self._solve(similar, target[cell], covariance.noise / weights[cell], k)
+            noises = np.outer(noise_factors, covariance.noise / weights[cell])
+            precision = self._solve(similar, target[cell], noises, k)
             own = np.flatnonzero(owners[cell] == k)
             left_out[cell[own]] = target[cell[own]] - _errors(precision, target[cell])[own]
             if neighbours:
@@ -110,12 +114,12 @@ class LocalProcess(Saveable, tag="LocalProcess"):
                 solve(k)
         return self, left_out, around
 
-    def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
+    def _solve(self, similar: Floats, target: Floats, noises: Floats, k: int) -> Floats:
         """Learn the duals of cell `k`, whose rows have these covariances with its basis.
 
         It gives their inverse covariance, and changes `similar` so that none sees itself.
         """
-        precision = inverse(similar + np.diag(noise))
+        precision = _best_precision(similar, noises, target)
         self._keep(k, precision @ target)
         np.fill_diagonal(similar, -1)
         return precision
@@ -218,7 +222,7 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
 
     _holds_rows: ClassVar[bool] = False
 
-    def _solve(self, similar: Floats, target: Floats, noise: Floats, k: int) -> Floats:
+    def _solve(self, similar: Floats, target: Floats, noises: Floats, k: int) -> Floats:
         among = self._similarity(self._points[:, self.cells[k]], k)
         ridge = _RIDGE * self.covariance.noise + 1e-8 * self.covariance.signal
         among.flat[:: len(among) + 1] += ridge
@@ -228,8 +232,7 @@ class SparseProcess(LocalProcess, tag="SparseProcess"):
         # What the inducing rows cannot explain is noise too (Snelson and Ghahramani 2006). A part
         # of it keeps an almost noiseless fit from swinging wildly between the rows.
         missed = np.maximum(self.covariance.signal - explained.diagonal(), 0)
-        explained.flat[:: len(explained) + 1] += noise + _MISSED_SHARE * missed
-        precision = inverse(explained)
+        precision = _best_precision(explained, noises + _MISSED_SHARE * missed, target)
 
         def duals(aims: Floats) -> Floats:
             return whitener.T @ (whitened @ (precision @ aims))
@@ -276,7 +279,10 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
             kind = LocalProcess if effort.keep_rows else SparseProcess
             is_alone = fold is None and not (effort.network_steps or effort.boosting_rounds)
             own = rng if fold is None else np.random.default_rng([holdout.seed, fold])
-            return kind.fit(*table, learning, steps, cell_rows, own, neighbours, draws, is_alone)
+            factors = effort.noise_factors
+            return kind.fit(
+                *table, learning, steps, cell_rows, own, neighbours, draws, is_alone, factors
+            )
 
         rows, steps, every = holdout.sample(), effort.kernel_steps, slice(None)
         if not holdout.is_by_row:  # leave-one-out would see a row's own entity, or later rows
@@ -306,6 +312,12 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
         answers = [member.predict(features, neighbours) for member in self.members]
         means = np.add.reduce([means for means, _ in answers]) / len(answers)
         return means, self.members[0].parted(answers[0][1])
+
+
+def _best_precision(similar: Floats, noises: Floats, target: Floats) -> Floats:
+    """The inverse covariance, under that row of `noises` with the least leave-one-out error."""
+    precisions = (inverse(similar + np.diag(noise)) for noise in noises)
+    return min(precisions, key=lambda precision: float(abs(_errors(precision, target)).sum()))
 
 
 def _errors(precision: Floats, target: Floats) -> Floats:
