@@ -66,10 +66,7 @@ class AmountColumn(Saveable, tag="AmountColumn"):
         """The features, and which cells have none."""
         column = Texts.of(self.name, cells)
         numbers, places = _split(column, self.units, self.salt)
-        unread = compress(column.texts, places < 0)
-        # Where some cells had no amount at fit, a word in its place may be a known category.
-        strays = [one for one in unread if (_parted(one) if self.unknown else not is_blank(one))]
-        if tell and strays:
+        if tell and (strays := [*filter(self._is_stray, compress(column.texts, places < 0))]):
             tell(
                 f"The column {self.name!r} holds amounts, but also {listed(strays)}. Those are "
                 "read as missing; write them in a unit that it often had at fit."
@@ -77,6 +74,10 @@ class AmountColumn(Saveable, tag="AmountColumn"):
         values = self.reading.read(self.name, numbers[column.codes], tell)
         in_unit = places[column.codes, None] == np.arange(len(self.units))
         return np.where(in_unit, values[:, None], np.nan), np.isnan(values)
+
+    def _is_stray(self, text: str) -> bool:
+        """Where some cells had no amount at fit, a word in its place may be a known category."""
+        return _parted(text) is not None if self.unknown else not is_blank(text)
 
     def numbers(self, cells: Cells) -> Floats:
         """Each cell's number, in whichever of the units it has."""

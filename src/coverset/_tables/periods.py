@@ -5,10 +5,10 @@ import sys
 from functools import lru_cache
 
 from coverset._core.types import LabelArray
-from coverset._tables.parsers import quarter_name
+from coverset._tables.parsers import WEEK, quarter_name
 
 # Of a year, a quarter or a week. Other periods are named by a date, which is their start.
-_NAME = re.compile(r"\d{4}(-?Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)?")
+_NAME = re.compile(rf"\d{{4}}(-?Q[1-4])?|{WEEK.pattern}")
 
 
 def frequency_of(values: object) -> str:

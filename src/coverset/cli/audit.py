@@ -183,8 +183,9 @@ def audit(
         pred = found.pred if found else None
         levels = _other_levels(source, report._counted, saved, target, pred, report.notes)
         report.levels.update(counted_together(levels, report._copies, report.overall.n))
-        if levels and found and (level := next(iter(found.levels)) or alpha):
-            report.notes.extend([] if found.is_given_by(saved, level) else [_OTHER_ANSWERS])
+        level = (next(iter(found.levels)) or alpha) if levels and found else None
+        if found and level and not found.is_given_by(saved, level):
+            report.notes.append(_OTHER_ANSWERS)
     if html is not None:
         report.to_html(html, title=f"Coverage audit of {source.find(target) or target}")
     say(report.to_json().rstrip() if as_json else str(report))

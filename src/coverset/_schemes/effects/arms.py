@@ -1,27 +1,27 @@
 """A model for each arm and one of who is treated, calibrated on rows that none of them saw."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, distinct
-from coverset._core.errors import InputError, warn
+from coverset._core.arrays import Floats, Ints
+from coverset._core.errors import InputError
 from coverset._core.holdout import Holdout, calibration_rows
 from coverset._core.types import ArrayLike, Label
 from coverset._guarantees.combinations import given, require_compatible
 from coverset._guarantees.guarantee import Guarantee
-from coverset._models.effects.panels import varies_within
 from coverset._models.effects.steady import steadied
 from coverset._models.fitting import cross_fit_regressor
 from coverset._models.means import MeanModel
 from coverset._models.protocols import Trainable
 from coverset._models.scored import ModelWithBands, ScoredModel
+from coverset._schemes.effects.contrast import contrast_within
 from coverset._schemes.regression import Regression
 from coverset._schemes.scheme import Scheme
-from coverset._schemes.settings import ALONE, Rows, Settings
+from coverset._schemes.settings import Rows, Settings
 from coverset._schemes.split import held_count
 from coverset._scores.intervals import Forecast
 from coverset._scores.settings import Score
@@ -29,17 +29,16 @@ from coverset._storage.saveable import Saveable
 from coverset._tables.leak import TrainingRows
 from coverset._tables.rows import row_count, shared_index, take_column, take_rows
 from coverset._tables.structure.found import Finding
-from coverset._tables.structure.numbering import blanked
 from coverset._tables.structure.survey import sampled
 from coverset._tables.treatment import Treatment, read_propensity, with_column
 from coverset._tasks.effects.individual import EffectCalibration
 from coverset._tasks.effects.panels import PanelCalibration
-from coverset._tasks.effects.within import FEWEST_VARYING, Contrast
+from coverset._tasks.effects.within import Contrast
 
 Propensity: TypeAlias = float | str | int | Callable[[Any], ArrayLike]
 """The known chance of treatment: one for all rows, a column of X, or a function of X."""
 
-_MOST_HELD_OUT, _FOLDS = 0.3, 3
+_MOST_HELD_OUT = 0.3
 
 
 def known_propensity(source: Propensity, X: ArrayLike) -> Floats:
@@ -100,73 +99,6 @@ class ArmModels(Saveable, tag="ArmModels"):
         lent = self.by_arm[1 - arm].forecast(X)
         own = self.by_arm[arm].forecast(with_column(X, np.asarray(lent.point)))
         return [lent, own] if arm else [own, lent]
-
-
-def _contrast(
-    rows: Rows,
-    t: Floats,
-    entities: Ints,
-    training: Ints,
-    key: list[int],
-    settings: Settings,
-    learner: Trainable | None,
-) -> Contrast | None:
-    """What the `training` rows show within entities, by models that saw neither them nor the `key`.
-
-    A model that knows an entity, if only by a feature that is constant in it, is most biased where
-    it had one arm, and so shows no contrast.
-    """
-    from coverset._models.effects.nuisances import NuisanceLearner  # a saved model needs no SciPy
-    from coverset._schemes.effects.crossfit import cross_fit
-
-    if (count := len(varies_within(t[training], taught := entities[training]))) < FEWEST_VARYING:
-        if count:
-            warn(
-                f"The treatment varies within only {count} of the {len(distinct(taught)):,} "
-                "entities that train, so they are compared with each other, and the features must "
-                f"hold all that sets them apart. With {FEWEST_VARYING}, each is compared with "
-                "itself."
-            )
-        return None
-    # Of a pair of quantiles either will do, as the contrast makes up for a shift.
-    own = settings.estimator[0] if isinstance(settings.estimator, Sequence) else settings.estimator
-    learners = {"control": own, "treated": own, "treatment": learner}
-    builtin = NuisanceLearner(settings.budget, is_linear=False, is_randomized=False)
-
-    def shown(X: ArrayLike, together: Ints | None) -> Contrast:
-        folding = [Holdout(len(t), settings.seed, together)], _FOLDS, ALONE
-        trains = np.isin(np.arange(len(t)), training)
-        fitted = cross_fit(X, rows.y, t, learners, {}, builtin, *folding, trains)
-        control, treated, chances = values = np.hstack([*fitted.values()]).T
-        contrast = Contrast.of(rows.y[trains], t[trains], taught, *values[:, trains])
-        if trains.all():
-            return contrast
-        missed = contrast.effect - np.mean((treated - control)[trains])
-        blind = np.array([control - missed * chances, treated + missed * (1 - chances)])
-        blind += np.mean((rows.y - np.choose(t.astype(int), blind))[trains])  # a quantile's shift
-        return contrast._replace(blind=blind[:, ~trains])
-
-    keyless = blanked(rows.X, key)
-    if rows.entities is not None or (own is None and learner is None):
-        return shown(keyless, entities)
-    # A found key asks two things of a user's model that its own fit did not. It may refuse either
-    # in any way; any other fault comes up again once both are dropped.
-    failures: list[Exception] = []
-    for together in (entities, rows.units):
-        try:
-            contrast = shown(keyless, together)
-            break
-        except Exception as error:
-            failures.append(error)
-    else:
-        contrast = shown(rows.X, rows.units)
-    if failures:
-        warn(
-            "Your models could not be tested on entities that they never saw, so the effects may "
-            "keep some of the bias from what sets entities apart, and be covered less. One raised "
-            f"{type(failures[-1]).__name__}: {failures[-1]}"
-        )
-    return contrast
 
 
 def _calibrate(
@@ -246,7 +178,8 @@ class Arms(Scheme, tag="Arms"):
         else:
             some = np.arange(holdout.n) if rows.entities is None else training
             panel = rows.take(some), t[some], entities[some], some.searchsorted(training)
-            contrast, entities = _contrast(*panel, found.labels, settings, learner), entities[held]
+            contrast = contrast_within(*panel, found.labels, settings, learner)
+            entities = entities[held]
         if contrast:
             # Held-out rows lean to the found entities that had few left to train on.
             like = sampled(holdout.n) if rows.entities is None else held
