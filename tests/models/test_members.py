@@ -13,7 +13,7 @@ from coverset._models import kernel, network
 from coverset._models.boosting import BoostedTrees
 from coverset._models.kernel import Covariance
 from coverset._models.linear import LinearMember
-from coverset._models.process import LocalProcess, _best_precision
+from coverset._models.process import LocalProcess, _best_fit
 from coverset._models.scaling import FeatureScaler
 from coverset._models.target import TargetScale, choose_scale
 from coverset._scores.bands import NestedBands
@@ -186,5 +186,5 @@ def test_a_cell_takes_the_noise_that_its_rows_show(noise, variance):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 20, size=(120, 1))
     similar, y = np.exp(-((x - x.T) ** 2)), np.sin(x) + noise * rng.normal(size=x.shape)
-    found = _best_precision(similar, np.outer([1e-4, 1.0], np.ones(len(x))), y)
+    found = _best_fit(similar, np.outer([1e-4, 1.0], np.ones(len(x))), y).precision
     np.testing.assert_allclose(found @ (similar + variance * np.eye(120)), np.eye(120), atol=1e-6)

@@ -27,7 +27,8 @@ def test_left_out_moments_are_those_of_refits_without_the_row():
         return square - mean**2, cube - 3 * mean * square + 2 * mean**3, own @ errors
 
     rows = np.array([7, 0, 3])
-    found = left_out_moments(np.linalg.inv(covariance), y[:, None], rows)
+    own = np.array([np.insert(weights(row, np.delete(np.arange(12), row)), row, 0) for row in rows])
+    found = left_out_moments(own, np.linalg.inv(covariance), y[:, None], rows)
     np.testing.assert_allclose(found, [expected(row) for row in rows], rtol=1e-9)
 
 

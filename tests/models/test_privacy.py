@@ -17,7 +17,6 @@ from support import run_command
 import coverset as cs
 from coverset._core.holdout import Holdout
 from coverset._models.inducing import inducing_rows
-from coverset._models.process import SparseProcess
 from coverset._models.scaling import FeatureScaler
 from coverset._models.table import CategoryColumn
 from coverset._tables.columns import Texts
@@ -129,24 +128,6 @@ def test_no_inducing_row_is_near_a_lone_row_or_equals_a_copied_one():
     assert gaps[:30].min() > 0.001
     assert gaps[30:].min() > 1
     assert gaps[-1] > 10
-
-
-def test_the_sparse_process_leaves_rows_out_as_a_refit_would():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(80, 2)).astype(np.float32)
-    y = np.sin(2 * X[:, :1]) + 0.2 * rng.normal(size=(80, 1))
-    model, left_out, _ = SparseProcess.fit(X, y, np.ones(80), slice(None), 30, 900, rng, 40)
-    covariance = model.covariance
-    rows, basis = (covariance.embed(model.scaler.views(one)) for one in (X, model.features))
-    design, prior = covariance.between(rows, basis), covariance.between(basis, basis)
-
-    def refit(kept):
-        gram = design[kept].T @ design[kept] + covariance.noise * prior
-        return design @ np.linalg.lstsq(gram, design[kept].T @ y[kept])[0]
-
-    expected = [refit(np.arange(80) != k)[k] for k in range(80)]
-    np.testing.assert_allclose(left_out, expected, atol=0.01)
-    np.testing.assert_allclose(model.predict(X, False)[0], refit(slice(None)), atol=0.01)
 
 
 def test_the_sketch_of_the_rows_confirms_no_guess_but_knows_a_shuffled_batch():

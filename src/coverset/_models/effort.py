@@ -23,6 +23,7 @@ class Effort:
     network_width: int
     kernel_steps: int
     cell_rows: int
+    large_cell_rows: int  # for an exact process, or for classes
     auxiliary_model: bool  # whether a Gaussian process informs the spread of a user's own model
     draws: int = 1  # inducing rows for each real one
     care: int = 1  # how many times more slowly the spread's trees learn; at 0 it is all linear
@@ -43,8 +44,8 @@ class Effort:
 
 
 EFFORTS = {
-    "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 300, auxiliary_model=False),
-    "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 450, auxiliary_model=True),
+    "fast": Effort("fast", 3, 3, 60, 0, 0, 40, 300, 600, auxiliary_model=False),
+    "balanced": Effort("balanced", 4, 5, 250, 500, 64, 120, 350, 900, auxiliary_model=True),
     "best": Effort(
         "best",
         8,
@@ -54,6 +55,7 @@ EFFORTS = {
         128,
         400,
         600,
+        1200,
         auxiliary_model=True,
         draws=4,
         care=8,

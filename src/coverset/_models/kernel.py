@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from coverset._core.arrays import Floats
+from coverset._models.matrices import inverse
 from coverset._models.optimizers import Adam
 from coverset._models.threads import stop_if_abandoned
 from coverset._storage.saveable import Saveable
@@ -30,35 +31,6 @@ def squared_distances(left: Floats, right: Floats, least: float = 0.0) -> Floats
     mirrored[..., -2], mirrored[..., -1] = 1, left[..., -2] + least
     squares = mirrored @ right.swapaxes(-1, -2)
     return np.asarray(np.maximum(squares, least, out=squares))
-
-
-def inverse(covariance: Floats) -> Floats:
-    """The inverse of a positive definite matrix."""
-    try:
-        whitener = whitening(covariance)
-    except np.linalg.LinAlgError:
-        return np.asarray(np.linalg.pinv(covariance, hermitian=True), dtype=np.float64)
-    return whitener.T @ whitener
-
-
-def whitening(covariance: Floats) -> Floats:
-    """L^-1, for the lower triangular L with L L' = `covariance`.
-
-    By halves it is nearly all matrix products, which let other threads run, unlike SciPy's LAPACK.
-    """
-    from scipy.linalg import lapack
-
-    def invert(root: Floats) -> None:
-        if len(root) <= 64:
-            root[:] = lapack.dtrtri(root, lower=True)[0]
-            return
-        half = len(root) // 2
-        invert(first := root[:half, :half])
-        invert(second := root[half:, half:])
-        root[half:, :half] = -(second @ (root[half:, :half] @ first))
-
-    invert(root := np.asarray(np.linalg.cholesky(covariance), np.float64))
-    return root
 
 
 @dataclass(eq=False, repr=False)
@@ -147,9 +119,16 @@ class Covariance(Saveable, tag="Covariance"):
 
     def between(self, left: Floats, right: Floats) -> Floats:
         """The covariance of two sets of embedded rows, without noise."""
+        return np.asarray(self.parts(left, right, 1)[0])
+
+    def parts(self, left: Floats, right: Floats, count: int) -> Floats:
+        """`between` along a first axis: whole, or as two parts, the smooth and the rough."""
         _, decay, smooth = self._kernels(left, right)
-        smooth += decay[1]
-        return smooth
+        if count == 1:
+            smooth += decay[1]
+            return smooth[None]
+        decay[0] = smooth
+        return decay
 
     def gradients(self, views: Floats, target: Floats, share: float) -> list[Floats]:
         """Of the negative log posterior, for a block that holds `share` of the rows.

@@ -26,17 +26,18 @@ def central(means: Floats, moments: Floats) -> Floats:
     return np.array([variance, cube - mean * (square + 2 * variance), error]).T
 
 
-def left_out_moments(precision: Floats, target: Floats, rows: Ints) -> Floats:
+def left_out_moments(weights: Floats, precision: Floats, target: Floats, rows: Ints) -> Floats:
     """What some of a cell's `rows` would get from `central`, had each not been in the cell.
 
-    A row's target also moves its neighbours' errors, so those are taken without it too. Dropping a
-    row from the inverse covariance `precision` is a step of Gaussian elimination.
+    Its mean would then give the other targets these `weights`. A row's target also moves its
+    neighbours' errors, so those are taken without it too. Dropping a row from the inverse
+    covariance `precision` is a step of Gaussian elimination.
     """
-    dual, diagonal, itself = precision @ target, precision.diagonal(), (np.arange(len(rows)), rows)
-    weights = precision[rows] / -diagonal[rows, None]
-    pivots = diagonal + weights * precision[rows]
-    weights[itself], pivots[itself] = 0, 1
-    errors = (dual.T + weights * dual[rows]) / pivots
+    dual, diagonal = precision @ target, precision.diagonal()
+    steps = precision[rows] / -diagonal[rows, None]
+    pivots = diagonal + steps * precision[rows]
+    pivots[np.arange(len(rows)), rows] = 1
+    errors = (dual.T + steps * dual[rows]) / pivots
     moments = weights @ moment_aims(target, np.zeros_like(target))
     moments[:, -1] = np.vecdot(weights, abs(errors))
     return central(weights @ target, moments)

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from coverset._core.arrays import Floats, Ints, blocks
 from coverset._core.holdout import Holdout
 from coverset._models.cells import cell_centres, cell_members
+from coverset._models.distilling import Student, Teacher
 from coverset._models.effort import Effort
 from coverset._models.inducing import inducing_rows
-from coverset._models.kernel import Covariance, inverse, lifted, squared_distances, whitening
+from coverset._models.kernel import Covariance, lifted, squared_distances
+from coverset._models.matrices import inverse, left_out_errors
 from coverset._models.moments import MOMENTS, central, left_out_moments, moment_aims
 from coverset._models.scaling import FeatureScaler
 from coverset._models.table import Matrix
@@ -23,7 +25,6 @@ from coverset._storage.saveable import Saveable
 VARIANCES = 3  # the first columns of a neighbourhood
 _ROWS_A_FEATURE, _MOST_FOLDED_ROWS = 150, 4_000  # beyond either, a covariance hardly overfits
 _RIDGE = 1e-3  # of the noise; inducing rows that nearly coincide would get huge duals
-_MISSED_SHARE = 0.1
 _BLOCK_ROWS = 24  # predicted at once, so that their covariances stay in the cache
 
 
@@ -96,15 +97,10 @@ class LocalProcess(Saveable, tag="LocalProcess"):
 
         def solve(k: int) -> None:
             stop_if_abandoned()
-            similar = self._similarity(points[:, cell := cells[k]], k)
+            own = np.flatnonzero(owners[cell := cells[k]] == k)
             noises = np.outer(noise_factors, covariance.noise / weights[cell])
-            precision = self._solve(similar, target[cell], noises, k)
-            own = np.flatnonzero(owners[cell] == k)
-            left_out[cell[own]] = target[cell[own]] - _errors(precision, target[cell])[own]
-            if neighbours:
-                around[cell[own], : VARIANCES + self._nearest_count] = self._near(similar[own], k)
-            if self.moments:
-                around[cell[own], -MOMENTS:] = left_out_moments(precision, target[cell], own)
+            solved = self._solve(points[:, cell], target[cell], noises, own, k)
+            left_out[cell[own]], around[cell[own]] = solved
             self._fill(left_out, around, np.setdiff1d(np.flatnonzero(owners == k), cell), points, k)
 
         if is_alone:
@@ -114,15 +110,16 @@ class LocalProcess(Saveable, tag="LocalProcess"):
                 solve(k)
         return self, left_out, around
 
-    def _solve(self, similar: Floats, target: Floats, noises: Floats, k: int) -> Floats:
-        """Learn the duals of cell `k`, whose rows have these covariances with its basis.
-
-        It gives their inverse covariance, and changes `similar` so that none sees itself.
-        """
-        precision = _best_precision(similar, noises, target)
+    def _solve(
+        self, points: Floats, target: Floats, noises: Floats, own: Ints, k: int
+    ) -> tuple[Floats, Floats]:
+        """Learn the duals of cell `k`, and leave out each of its `own` rows, as `fit` does."""
+        (similar,) = self._parts(points, points, 1)
+        precision = _best_fit(similar, noises, target).precision
         self._keep(k, precision @ target)
-        np.fill_diagonal(similar, -1)
-        return precision
+        np.fill_diagonal(similar, -1)  # no row is its own neighbour
+        around = self._near(similar[own], k) if self.neighbours else np.empty((len(own), 0))
+        return (target - left_out_errors(precision, target))[own], around
 
     def _keep(self, k: int, dual: Floats) -> None:
         self.duals[k] = dual if dual.shape[1] == 1 else dual.astype(np.float32)
@@ -189,12 +186,14 @@ class LocalProcess(Saveable, tag="LocalProcess"):
         """The points of each cell, ready for a lone row, unless so many would take much room."""
         return [self._points.take(cell, axis=1) for cell in self.cells if len(self.cells) <= 20]
 
-    def _similarity(self, points: Floats, k: int) -> Floats:
-        inside = self._few_cells[k] if self._few_cells else self._points.take(self.cells[k], axis=1)
-        similar = np.empty((points.shape[1], inside.shape[1]))
-        for rows in blocks(len(similar), _BLOCK_ROWS):
-            similar[rows] = self.covariance.between(points[:, rows], inside)
-        return similar
+    def _basis(self, k: int) -> Floats:
+        return self._few_cells[k] if self._few_cells else self._points.take(self.cells[k], axis=1)
+
+    def _parts(self, left: Floats, right: Floats, count: int) -> Floats:
+        parts = np.empty((count, left.shape[1], right.shape[1]))
+        for rows in blocks(left.shape[1], _BLOCK_ROWS):
+            parts[:, rows] = self.covariance.parts(left[:, rows], right, count)
+        return parts
 
     def _blank(self, rows: int, outputs: int, neighbours: bool) -> tuple[Floats, Floats]:
         width = VARIANCES + (MOMENTS if self.moments else self._nearest_count)
@@ -203,44 +202,42 @@ class LocalProcess(Saveable, tag="LocalProcess"):
 
     def _fill(self, means: Floats, around: Floats, rows: Ints, points: Floats, k: int) -> None:
         """Write the means and neighbourhoods that cell `k` gives to some rows of `points`."""
+        basis = self._basis(k)
+        count = len(self.duals[k]) // basis.shape[1]
         for part in blocks(len(rows), 4 * _BLOCK_ROWS):
-            similar = self._similarity(points.take(block := rows[part], axis=1), k)
-            means[block] = mean = similar @ self.duals[k]
+            links = self._parts(points.take(block := rows[part], axis=1), basis, count)
+            means[block] = mean = _weighed(links, self.duals[k])
             if around.shape[1]:
-                around[block, : VARIANCES + self._nearest_count] = self._near(similar, k)
+                around[block, : VARIANCES + self._nearest_count] = self._near(_whole(links), k)
             if around.shape[1] and self.moments:
-                around[block, -MOMENTS:] = central(mean, similar @ self.moments[k])
+                around[block, -MOMENTS:] = central(mean, _weighed(links, self.moments[k]))
 
 
 @dataclass(eq=False, repr=False)
 class SparseProcess(LocalProcess, tag="SparseProcess"):
     """A process that keeps made-up inducing rows Z as its `features`, and no real row or target.
 
-    It is the subset of regressors (Silverman 1985; Quinonero-Candela and Rasmussen 2005), whose
-    covariance is k(x, Z) k(Z, Z)^-1 k(Z, x').
+    Its duals are those of a `Student` of the exact process: for one output, the smooth kernel's and
+    then the rough one's.
     """
 
     _holds_rows: ClassVar[bool] = False
 
-    def _solve(self, similar: Floats, target: Floats, noises: Floats, k: int) -> Floats:
-        among = self._similarity(self._points[:, self.cells[k]], k)
+    def _solve(
+        self, points: Floats, target: Floats, noises: Floats, own: Ints, k: int
+    ) -> tuple[Floats, Floats]:
+        teacher = _best_fit(self._parts(points, points, 1)[0], noises, target)
+        basis, precision = self._basis(k), teacher.precision
+        count = 2 if target.shape[1] == 1 else 1  # two double the file, and shrink no set
+        links, among = self._parts(points, basis, count), self._parts(basis, basis, count)
         ridge = _RIDGE * self.covariance.noise + 1e-8 * self.covariance.signal
-        among.flat[:: len(among) + 1] += ridge
-        whitener = whitening(among)
-        whitened = whitener @ similar.T
-        explained = whitened.T @ whitened
-        # What the inducing rows cannot explain is noise too (Snelson and Ghahramani 2006). A part
-        # of it keeps an almost noiseless fit from swinging wildly between the rows.
-        missed = np.maximum(self.covariance.signal - explained.diagonal(), 0)
-        precision = _best_precision(explained, noises + _MISSED_SHARE * missed, target)
-
-        def duals(aims: Floats) -> Floats:
-            return whitener.T @ (whitened @ (precision @ aims))
-
-        self._keep(k, duals(target))
-        if self.moments:
-            self.moments[k] = duals(moment_aims(target, _errors(precision, target)))
-        return precision
+        student = Student(teacher, target, links, among, ridge)
+        self._keep(k, student.duals(target))
+        if not self.moments:
+            return student.left_out[own], np.empty((len(own), 0))
+        self.moments[k] = student.duals(moment_aims(target, left_out_errors(precision, target)))
+        moments = left_out_moments(student.weights(own), precision, target, own)
+        return student.left_out[own], np.hstack([self._near(_whole(links[:, own]), k), moments])
 
     def _near(self, similar: Floats, k: int) -> Floats:
         """The log variances alone, by the mean covariance with the nearest one, few and many."""
@@ -269,7 +266,7 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
         # Real rows repay large cells, and so do classes, which share one solve.
         is_large = effort.keep_rows or target.shape[1] > 2
         cell_rows, draws = (
-            (2 * effort.cell_rows, 1) if is_large else (effort.cell_rows, effort.draws)
+            (effort.large_cell_rows, 1) if is_large else (effort.cell_rows, effort.draws)
         )
 
         def fit(
@@ -314,12 +311,16 @@ class GaussianProcess(Saveable, tag="GaussianProcess"):
         return means, self.members[0].parted(answers[0][1])
 
 
-def _best_precision(similar: Floats, noises: Floats, target: Floats) -> Floats:
-    """The inverse covariance, under that row of `noises` with the least leave-one-out error."""
-    precisions = (inverse(similar + np.diag(noise)) for noise in noises)
-    return min(precisions, key=lambda precision: float(abs(_errors(precision, target)).sum()))
+def _whole(parts: Floats) -> Floats:
+    return np.asarray(parts[0] if len(parts) == 1 else parts[0] + parts[1])
 
 
-def _errors(precision: Floats, target: Floats) -> Floats:
-    """Each row's leave-one-out error: Rasmussen and Williams (2006), equation 5.12."""
-    return np.asarray(precision @ target / precision.diagonal()[:, None])
+def _weighed(links: Floats, duals: NDArray[np.floating]) -> Floats:
+    """The sum of each part of some covariances, times its own stretch of the `duals`."""
+    return _whole(links @ duals.reshape(len(links), -1, duals.shape[1]))
+
+
+def _best_fit(similar: Floats, noises: Floats, target: Floats) -> Teacher:
+    """The exact process under that row of `noises` with the least leave-one-out error."""
+    fits = (Teacher(noise, inverse(similar + np.diag(noise))) for noise in noises)
+    return min(fits, key=lambda fit: float(abs(left_out_errors(fit.precision, target)).sum()))

@@ -90,6 +90,14 @@ def _layers_chain(state: State) -> bool:
     return bool(state["members"])
 
 
+def _duals_match_cells(state: State) -> bool:
+    """One or two for each row of a cell, and as many for the moments."""
+    sizes = list(map(len, state["duals"]))
+    if state.get("moments") and list(map(len, state["moments"])) != sizes:
+        return False
+    return sizes in ([count * len(cell) for cell in state["cells"]] for count in (1, 2))
+
+
 def _encoder_feeds_ensemble(state: State) -> bool:
     if "ensemble_" not in state:
         return True
@@ -105,10 +113,7 @@ def _holds_a_scheme(state: State) -> bool:
 
 _OTHERS: dict[str, Callable[[State], bool]] = {
     "Networks": _layers_chain,
-    "LocalProcess": lambda s: all(
-        list(map(len, duals)) == list(map(len, s["cells"]))
-        for duals in (s["duals"], s.get("moments") or s["duals"])
-    ),
+    "LocalProcess": _duals_match_cells,
     "Pool": lambda s: len(s["product_weights"]) == sum(map(len, s["member_weights"])),
     "BuiltinClassifier": _encoder_feeds_ensemble,
     "BuiltinRegressor": _encoder_feeds_ensemble,

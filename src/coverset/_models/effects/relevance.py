@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit, logit
 
 from coverset._core.arrays import Floats, Ints
-from coverset._models.kernel import inverse
+from coverset._models.matrices import inverse
 
 _ROUNDS = 12
 _FREE, _LEAST = 100.0, 1e-10  # prior variances, for a target of variance 1
