@@ -67,6 +67,7 @@ MUTATIONS = [
     ("monitor", "the alarm comes at half the evidence", MONITORS + "monitor.py", "math.log(self.threshold)", "math.log(self.threshold / 2)"),
     ("miss-rate", "unfair odds", MONITORS + "coverage.py", "log1p(self.tolerated *", "log1p(0.99 * self.tolerated *"),
     ("miss-rate", "no luck is allowed by default", MONITORS + "coverage.py", "_FEWEST_ROWS = 99", "_FEWEST_ROWS = 9999"),
+    ("entity-runs", "a rank is one too good", MONITORS + "entities.py", "counts[np.arange(len(shares)), grades] /", "(counts[np.arange(len(shares)), grades] - 1) /"),
     ("no-change", "an unfair bet on spread", MONITORS + "exchangeability.py", "centred**2 - 0.5)", "centred**2 - 0.49)"),
     ("no-change", "a value is not ranked among its own ties", MONITORS + "exchangeability.py", "(through - below + 1)) /", "(through - below)) /"),
     ("no-change", "ties are not broken at random", MONITORS + "exchangeability.py", "+ draws * (through", "+ 1.0 * (through"),

@@ -12,6 +12,7 @@ from ._diagnostics.metrics import mean_size as mean_size
 from ._diagnostics.metrics import mean_width as mean_width
 from ._diagnostics.metrics import singleton_share as singleton_share
 from ._diagnostics.monitors.coverage import CoverageMonitor as CoverageMonitor
+from ._diagnostics.monitors.entities import EntityMonitor as EntityMonitor
 from ._diagnostics.monitors.exchangeability import ExchangeabilityMonitor as ExchangeabilityMonitor
 from ._diagnostics.planning import Plan as Plan
 from ._diagnostics.planning import plan as plan

@@ -34,6 +34,10 @@ SAMPLES = {
         lambda: cs.CoverageMonitor(calibration_rows=500).update(y < 3),
         lambda saved: [saved.update([False]).alarm for _ in range(20)],
     ),
+    "entity-monitor": (
+        lambda: cs.EntityMonitor().update(y < 3, entities=np.arange(len(y)) // 2),
+        lambda saved: [saved.update([0, 0], entities=[k, k]).log_evidence for k in range(9)],
+    ),
     "exchangeability-monitor": (
         lambda: cs.ExchangeabilityMonitor(y[:60]).update(y[60:]),
         lambda saved: [saved.update([9.0 + k]).alarm for k in range(20)],

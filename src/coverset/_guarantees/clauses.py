@@ -188,5 +188,10 @@ define(
         premise="each row's chance of a miss, given the earlier rows, is at most "
         "{tolerated_percent}",
     ),
+    entity_runs=Clause(
+        "Ville 1939",
+        premise="each bet's expected share of misses, given the earlier ones, is at most "
+        "{tolerated_percent}, and the runs of one entity's rows are exchangeable",
+    ),
     no_change=Clause(_VOVK_2005, premise="the values, any reference included, are exchangeable"),
 )

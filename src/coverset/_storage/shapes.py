@@ -61,6 +61,7 @@ RULES = {
     "Pool": "prior +; product_weights +; member_weights m +; mixture_weights m",
     "Positions": "cuts 2 +; law +",
     "Centrality": "law +",
+    "RankBets": "tails t; accounts t; at_least +",
     "Refitted": "models +",
     "Renumbered": "classes_ +",
     "RiskCalibration": "candidates c; rules.candidates _ 0..c",

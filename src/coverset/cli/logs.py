@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from coverset._core.arrays import Floats, Ints, first_true
+from coverset._core.arrays import Bools, Floats, Ints, first_true
 from coverset._core.errors import listed, warn
 from coverset._core.ranks import USUAL_ALPHA
+from coverset._core.types import ArrayLike
 from coverset._diagnostics.audit.outcomes import read_outcomes
 from coverset._diagnostics.monitors.coverage import LONG_RUN
 from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.keys import Keys
+from coverset._tables.structure.entities import EntityKey
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
 from coverset.cli.audited import Audited, answered_again, doubt_target
 from coverset.cli.tables import Table
-
-_FEWEST_IN_TURN = 10  # entities
 
 
 class Log(NamedTuple):
@@ -69,27 +69,28 @@ def read_log(
             raise log.error(None, None, problem)
         values = np.where(counted, outcomes.covered, np.nan)
         promise, others = outcomes.guarantee, np.isnan(values).sum() - outcomes.missing
-    rows = _entities_in_turn(log, np.flatnonzero(~np.isnan(values)), saved)
+    rows = np.flatnonzero(~np.isnan(values))
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]
     return Log(values, rows, alpha or USUAL_ALPHA, promise, int(others))
 
 
-def _entities_in_turn(log: Table, rows: Ints, saved: Predictor | None) -> Ints:
-    """The first row of each entity's run, then the second of each, and so on.
+def key_of(saved: Predictor | None, log: Table, named: str) -> EntityKey | None:
+    """A model's key of entities, if the log has its columns and no others are `named`."""
+    key: EntityKey | None = getattr(getattr(saved, "structure_", None), "_key", None)
+    found = [log.find(str(name)) for name in key.names] if key else [None]
+    return key if all(found) and (not named or log.expand([named]) == found) else None
 
-    An entity's rows miss together, so in a log that is sorted by it, one would raise the alarm.
-    So would the last few that have rows left, so those rows are spread evenly among the others.
-    """
-    entity = getattr(getattr(saved, "structure_", None), "entity", None)
-    names = [str(name) for name in (entity if isinstance(entity, list) else [entity])]
-    if entity is None or not all(map(log.find, names)):
-        return rows
-    runs = pl.DataFrame([log.column(name) for name in names])[rows].to_struct().rle_id().to_numpy()
-    turns = np.arange(len(rows)) - runs.searchsorted(runs)
-    left = np.count_nonzero(np.bincount(turns)[turns] < _FEWEST_IN_TURN)
-    places = np.hstack([(np.arange(count) + 0.5) / count for count in (len(rows) - left, left)])
-    return rows[np.argsort(turns, kind="stable")[np.argsort(places, kind="stable")]]
+
+def entities_in(
+    log: Table, named: object, key: EntityKey | None
+) -> tuple[ArrayLike | None, Bools | None]:
+    """Each row's entity, and whether the model knows it."""
+    if key is None:
+        return log.keys(str(named)) if named else None, None
+    cells = pl.DataFrame([log.typed(str(name), None) for name in key.names])
+    hashes = replace(key, places=list(range(cells.width))).hashes(cells)
+    return pl.Series(hashes).replace(0, None), ~key.is_new(hashes)
 
 
 def _covered(found: Audited, level: float | None) -> Floats:

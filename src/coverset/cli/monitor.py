@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 _PICTURES = (".png", ".svg", ".pdf")
 _MISS_TOGETHER = (
-    "note: the rows of one new entity miss together, which can raise a false alarm. Keep one row "
-    "of each entity in the log, or check with `coverset audit`, which allows for them."
+    "note: the rows of one new entity miss together, which can raise a false alarm. Sort the log "
+    "by entity and name its column with --entity, or check with `coverset audit`."
 )
 
 
@@ -60,6 +60,9 @@ def monitor(
         Option("--id", metavar="COLUMN", help="Row ids. Without them, its cells identify a row."),
     ] = None,
     time: Annotated[str | None, opt.column("Count new rows in this order, not the file's.")] = None,
+    entity: Annotated[
+        str | None, opt.column("Whose each row is, or none. The default is the model's key.")
+    ] = None,
     plot: Annotated[
         Path | None, Option(help="Draw the evidence over time, as .png, .svg or .pdf.")
     ] = None,
@@ -78,7 +81,7 @@ def monitor(
     from coverset._guarantees.combinations import given
     from coverset.cli.audited import promise_of, read_calibration
     from coverset.cli.log_rows import ids_from_cells, named_ids
-    from coverset.cli.logs import read_log
+    from coverset.cli.logs import entities_in, key_of, read_log
     from coverset.cli.tables import read_table
 
     require_apart(state, table, reference)
@@ -86,7 +89,7 @@ def monitor(
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise cs.InputError("plot", f"must end in one of {', '.join(_PICTURES)}.")
     named = {"target": target, "watch": watch, "lower": lower, "upper": upper, "labels": labels}
-    named |= {"id": row_id, "time": time}
+    named |= {"id": row_id, "time": time, "entity": entity}
     kept = _load(state, named)
     columns: dict[str, object] = (
         kept.columns if kept else {role: name for role, name in named.items() if name}
@@ -96,6 +99,7 @@ def monitor(
     stray = given(reference=reference)
     if "watch" in columns:
         stray = given(alpha=alpha, calibration=calibration, lower=lower, upper=upper, labels=labels)
+        stray += given(entity=entity)
     if stray:
         raise cs.InputError(
             stray[0], f"does not go with --{'watch' if 'watch' in columns else 'target'}."
@@ -137,7 +141,13 @@ def monitor(
                 "errors as --watch instead or, for answers from before that, --calibration "
                 "with the number of rows that `coverset fit` printed."
             )
-        watcher = _coverage_monitor(kept, level, risk, calibration_rows, promise)
+        whose = str(columns.get("entity", ""))
+        is_by_row = whose.lower() == "none" and not log.find(whose)
+        key = None if is_by_row else key_of(saved, log, whose)
+        kind = cs.EntityMonitor if key or (whose and not is_by_row) else cs.CoverageMonitor
+        watcher = _coverage_monitor(kind, kept, level, risk, calibration_rows, promise)
+        if isinstance(watcher, cs.EntityMonitor):
+            watcher._key = key
     watcher = watcher if kept is None else _require_same(kept, watcher, state)
 
     watcher.columns, before = columns, watcher.steps
@@ -146,7 +156,11 @@ def monitor(
         ids = named_ids(log, watcher)[rows]
     elif state is not None:
         ids = ids_from_cells(log, watcher, rows)[rows]
-    watcher.update(values[rows], ids=ids)
+    if isinstance(watcher, cs.EntityMonitor):
+        entities, known = entities_in(log.take(rows), columns.get("entity"), watcher._key)
+        watcher.update(values[rows], entities=entities, known=known, ids=ids)
+    else:
+        watcher.update(values[rows], ids=ids)
     if state is not None:
         watcher.save(state)
     if plot is not None:
@@ -160,7 +174,8 @@ def monitor(
     shown = {name: fact for name, fact in described.items() if name not in ("holds", "columns")}
     show({"alarm": watcher.alarm, **facts, **(shown if as_json else _for_reading(shown))}, as_json)
     if watcher.alarm:
-        if saved is not None and _has_entities(promise_of(saved, level, log)):
+        is_pooled = isinstance(watcher, cs.EntityMonitor) and watcher.bets <= watcher.steps / 2
+        if saved is not None and not is_pooled and _has_entities(promise_of(saved, level, log)):
             note(_MISS_TOGETHER)
         raise Exit(1)
 
@@ -202,6 +217,7 @@ def _differs(state: Path | None) -> str:
 
 
 def _coverage_monitor(
+    kind: "type[cs.CoverageMonitor]",
     kept: "Watcher | None",
     alpha: float,
     false_alarm: float,
@@ -213,14 +229,14 @@ def _coverage_monitor(
         aim = replace(promise, coverage=1 - alpha)
         if aim.measure == "precision" and aim.delta is None:  # only the few that it would flag
             aim = replace(aim, n=None)
-        return cs.CoverageMonitor.of(aim, false_alarm=false_alarm)
+        return kind.of(aim, false_alarm=false_alarm)
     if rows is None and isinstance(kept, cs.CoverageMonitor):
         rows = kept.calibration_rows
     elif rows is None:
         note(
             "note: without --calibration a small calibration set is assumed, which slows the alarm."
         )
-    return cs.CoverageMonitor(alpha=alpha, false_alarm=false_alarm, calibration_rows=rows)
+    return kind(alpha=alpha, false_alarm=false_alarm, calibration_rows=rows)
 
 
 def _require_same(kept: "Watcher", asked: "Watcher", state: Path | None) -> "Watcher":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class CoverageMonitor(Monitor, tag="CoverageMonitor"):
     """
 
     _settings = ("alpha", "false_alarm", "calibration_rows", "cells")
-    _described = (*_settings, "tolerated", "coverage", "coverage_bounds")
+    _described: ClassVar[tuple[str, ...]] = (*_settings, "tolerated", "coverage", "coverage_bounds")
 
     def __init__(
         self,
@@ -108,9 +108,7 @@ class CoverageMonitor(Monitor, tag="CoverageMonitor"):
 
         With `ids`, a row whose id was counted in an earlier call is skipped.
         """
-        hits = to_numpy(as_vector("covered", covered))
-        require((hits == 0) | (hits == 1), "covered", hits, "It must be True or False.")
-        hits = self._uncounted(hits, ids, covered=covered)
+        hits = self._uncounted(read_hits(covered), ids, covered=covered)
         self._advance(1 - hits)
         self._evidence.covered += int(hits.sum())
         return self
@@ -119,9 +117,13 @@ class CoverageMonitor(Monitor, tag="CoverageMonitor"):
         return np.full(len(bets.odds), -np.inf)
 
     def _bet(self, values: Floats) -> tuple[Floats, Floats]:
-        bets, odds = self._evidence.bets, np.array(self._evidence.bets.odds)[:, None]
-        log_payoffs = (values * np.log(odds) - np.log1p(self.tolerated * (odds - 1))).T
-        return from_every_start(log_payoffs, self._evidence.accounts, self.steps, bets.head_start)
+        return self._bet_after(self.steps, values)
+
+    def _bet_after(self, earlier: int, misses: Floats) -> tuple[Floats, Floats]:
+        """Each payoff is linear in the miss, so it is fair for a share of misses too."""
+        bets, gains = self._evidence.bets, np.array(self._evidence.bets.odds)[:, None] - 1
+        log_payoffs = (np.log1p(misses * gains) - np.log1p(self.tolerated * gains)).T
+        return from_every_start(log_payoffs, self._evidence.accounts, earlier, bets.head_start)
 
     @property
     def guarantee(self) -> Guarantee:
@@ -149,6 +151,13 @@ class CoverageMonitor(Monitor, tag="CoverageMonitor"):
         covered, steps = self._evidence.covered, self.steps
         test = steps, self.false_alarm / 2, np.array(self._evidence.bets.tilts)
         return _least_rate(covered, *test), 1 - _least_rate(steps - covered, *test)
+
+
+def read_hits(covered: ArrayLike) -> Floats:
+    """1 for each row that was covered, and 0 for a miss."""
+    hits = to_numpy(as_vector("covered", covered))
+    require((hits == 0) | (hits == 1), "covered", hits, "It must be True or False.")
+    return hits
 
 
 @lru_cache(maxsize=64)

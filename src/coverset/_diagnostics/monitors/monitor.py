@@ -3,7 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from coverset._guarantees.guarantee import Guarantee
 from coverset._storage.saveable import Saveable, State
 from coverset._tables.keys import id_hashes
 from coverset._tables.rows import shared_index
+
+Cell = TypeVar("Cell", bound=np.generic)
 
 _MOST_POINTS = 2048
 
@@ -132,12 +134,17 @@ class Monitor(Saveable):
         """The log evidence after each of some values, and the accounts after the last."""
         raise NotImplementedError
 
+    def _blocks(self, steps: int) -> list[slice]:
+        return [slice(start, start + self._block) for start in range(0, steps, self._block)]
+
     def _advance(self, values: Floats) -> None:
-        for start in range(0, len(values), self._block):
-            path, self._evidence.accounts = self._bet(values[start : start + self._block])
+        for part in self._blocks(len(values)):
+            path, self._evidence.accounts = self._bet(values[part])
             self._evidence.extend(path, math.log(self.threshold))
 
-    def _uncounted(self, values: Floats, /, ids: ArrayLike | None, **given: ArrayLike) -> Floats:
+    def _uncounted(
+        self, values: NDArray[Cell], /, ids: ArrayLike | None, **given: ArrayLike
+    ) -> NDArray[Cell]:
         """The values whose ids are new. Those ids count as seen from here on."""
         if ids is None:
             return values
