@@ -368,8 +368,6 @@ def test_sets_adapt():
         hits.append(model.predict_set(X[rows]).contains(labels[rows]))
         model.update(X[rows], labels[rows])
     assert np.mean(hits[1:]) == pytest.approx(0.9, abs=0.04)
-    with pytest.raises(cs.InputError, match=r"row 1 .* is 7, a label that the model has never met"):
-        model.update(X[-2:] + 1, [1, 7])
 
 
 @unnamed_levels

@@ -1,10 +1,11 @@
 """Labels that turn up only after fitting."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.neighbors import KNeighborsClassifier
-from support import assert_mean_is
+from support import assert_mean_is, run_command
 
 import coverset as cs
 
@@ -55,3 +56,45 @@ def test_seen_labels_are_missed_at_most_as_often_as_promised():
         missed.append((~is_held & (truth < 2)).mean())
     expected = (4 - rng.binomial(10, 0.1, 100_000)).clip(0).mean() / 10
     assert_mean_is(missed, expected, step=0.1)
+
+
+def guessing(rng):
+    return cs.ConformalClassifier(Guesses().fit([[0], [1]], [0, 1])).calibrate(*rows(rng, 300, 0))
+
+
+@pytest.mark.filterwarnings("ignore:.*a label that the model has never seen")
+@pytest.mark.parametrize(("novel", "covered"), [(0.04, 0.9), (0.2, 0.8)])
+def test_update_makes_up_for_a_new_class_as_far_as_sets_can(novel, covered):
+    model, hits = guessing(rng := np.random.default_rng(0)), []
+    for _ in range(12):
+        X, y = rows(rng, 250, novel)
+        hits.append((sets := model.predict_set(X)).contains(y))
+        model.update(X, y.clip(max=2))
+    assert np.mean(hits[2:]) == pytest.approx(covered, abs=0.025)
+    assert model.describe()["truths_taken_in"] == 3000
+    assert sets.classes.tolist() == [0, 1]
+    assert sets.guarantee.kind == "long-run"
+    assert "counting as covered a label that was never seen" in str(sets.guarantee)
+    assert model.predict_set(X).guarantee == model.guarantee()
+
+
+def test_update_warns_once_of_new_labels_and_refuses_another_spelling():
+    model = guessing(rng := np.random.default_rng(0))
+    X, y = rows(rng, 50, 0)
+    with pytest.raises(cs.InputError, match="Spell the labels alike"):
+        model.update(X, np.where(y, "yes", "no"))
+    with pytest.warns(cs.CoverageWarning, match="2 of these 50 .* never seen: 7, 8") as caught:
+        model.update(X, [7, 8, *y[2:]], alpha=[0.1, 0.2])
+    assert [one.category for one in caught] == [cs.CoverageWarning]
+
+
+@pytest.mark.parametrize("labels", [["new"], ["1", "new", "0", "1"]])
+def test_the_command_takes_in_a_new_class(tmp_path, monkeypatch, capsys, labels):
+    monkeypatch.chdir(tmp_path)
+    X, y = rows(np.random.default_rng(0), 200, 0)
+    cs.ConformalClassifier(DummyClassifier()).fit(pd.DataFrame({"x": X[:, 0]}), y).save("m.cset")
+    pd.DataFrame({"x": range(len(labels)), "y": labels}).to_csv("new.csv", index=False)
+    assert run_command("update m.cset new.csv -t y") == 0
+    assert f"1 of these {len(labels)} truths" in capsys.readouterr().err
+    assert cs.load("m.cset").describe()["truths_taken_in"] == len(labels)
+    assert (tmp_path / "m-at-0-truths.cset").exists() == (len(labels) == 1)

@@ -117,6 +117,7 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
         earlier: Fitted | None = None,
         *,
         is_trained: bool = False,
+        are_truths: bool = False,
     ) -> tuple[Problem, Rows, Settings]:
         """Check the rows and the settings, before any training or to follow an `earlier` fit."""
         from sklearn.utils import column_or_1d, get_tags
@@ -164,7 +165,8 @@ class Estimator(BaseEstimator, Predictor):  # type: ignore[misc]
             column_or_1d(y, warn=True)  # scikit-learn's convention where one output is all there is
         weights = None if weights is None else as_weights("sample_weight", weights)
         entities = None if groups is None else read_entities("groups", groups)
-        rows = Rows(X, problem.read(y, settings), weights, ids, entities, arguments=arguments)
+        read = problem.read_truths if are_truths else problem.read
+        rows = Rows(X, read(y, settings), weights, ids, entities, arguments=arguments)
         if model is not None and not is_trained:
             require_untrained(model, X, rows.y, has_classes=hasattr(self, "predict_set"))
         return problem, rows, settings

@@ -162,6 +162,7 @@ class HeldOutEstimator(Estimator):
         X, y
             Rows that are new since `fit`, with their truths. They may be a log that has grown
             or, with a time, a rolling window: the rows that it repeats are skipped, with a warning.
+            A label that the model has never seen is a miss, also with a warning.
         alpha : float or list of float, optional
             The levels to adapt, beside those named before. At first the default is 0.1.
         """
@@ -172,7 +173,7 @@ class HeldOutEstimator(Estimator):
     def _take_in(self, X: ArrayLike, y: ArrayLike, alpha: Alpha | None) -> Ints:
         """Update, and say which of the rows were new."""
         fitted, X = self._fitted, self._matched(X)
-        problem, rows, settings = self._read(X, y, {}, fitted)
+        problem, rows, settings = self._read(X, y, {}, fitted, are_truths=True)
         require_rows("y", len(rows.y))
         require_compatible("update", *problem.options, *given(per_class=settings.per_class))
         like = fitted.scheme

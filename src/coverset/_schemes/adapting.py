@@ -8,16 +8,16 @@ from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Floats, Ints, first_true
-from coverset._core.errors import InputError, UnitsWarning, listed, muted, warn
-from coverset._core.labels import class_columns
+from coverset._core.arrays import Floats, Ints
+from coverset._core.errors import CoverageWarning, UnitsWarning, listed, muted, warn
+from coverset._core.labels import class_columns, label_keys
 from coverset._core.ranks import read_rate
 from coverset._core.types import ArrayLike, LabelArray
 from coverset._guarantees.guarantee import Guarantee
 from coverset._results.intervals import Intervals
 from coverset._results.result import Result
 from coverset._results.sets import Sets, fill_empty
-from coverset._schemes.classification import Classification
+from coverset._schemes.classification import Classification, with_novel_labels
 from coverset._schemes.deployment import Deployment
 from coverset._schemes.following import following, following_guarantee
 from coverset._schemes.moving import Mover, moved_sets
@@ -38,6 +38,7 @@ from coverset._tasks.intervals import read_clip
 
 _FEWEST_JUDGED, _UNITS_APART = 10, 10
 _FEWEST_PROMISED, _LEAST_KEPT = 8, 0.2  # hits in a batch, and a share of those
+_NO_CHANCE = 1.0  # the LAC score of probability 0, which only a set of every label reaches
 
 
 @dataclass(eq=False, repr=False)
@@ -68,6 +69,8 @@ class Adapter(Saveable, tag="Adapter"):
         The sum of the squares of all the batches' sizes.
     is_whole : bool
         Whether the fitted bounds and every truth so far are whole numbers.
+    novel_truths : int
+        How many truths had a label that the model has never seen.
     """
 
     streams: dict[float, OnlineIntervals | OnlineSets] = field(default_factory=dict)
@@ -78,6 +81,7 @@ class Adapter(Saveable, tag="Adapter"):
     latest_truths: int = 0
     squared_sizes: int = 0
     is_whole: bool = False
+    novel_truths: int = 0
 
     @property
     def truths(self) -> int:
@@ -100,8 +104,11 @@ class Adapter(Saveable, tag="Adapter"):
     def guarantee(self, alpha: float) -> Guarantee | None:
         """What this level promises, once a stream steers it or its leader."""
         if stream := self._steering(alpha):
-            return stream.guarantee
-        return following_guarantee(alpha) if self._leader(alpha) else None
+            return self._qualified(stream.guarantee)
+        return self._qualified(following_guarantee(alpha)) if self._leader(alpha) else None
+
+    def _qualified(self, guarantee: Guarantee) -> Guarantee:
+        return with_novel_labels(guarantee, self.novel_truths / self.truths)
 
     def updated(
         self,
@@ -115,8 +122,6 @@ class Adapter(Saveable, tag="Adapter"):
 
         It learns as if it had answered them all before any truth.
         """
-        if isinstance(like.problem, Classification):
-            _require_known(rows.y, like.problem.classes)
         times = clock.read(rows.X) if (clock := deployment.structure._clock) else None
         taken, new = self.taken.take_in(rows.X, rows.y, times)
         if clock and times is not None and not self.streams:
@@ -130,13 +135,18 @@ class Adapter(Saveable, tag="Adapter"):
         rows = rows.take(new)
         levels = [*dict.fromkeys([*self.streams, *(float(read_rate("alpha", a)) for a in alphas)])]
         levels, series, delay = levels or [0.1], _series(like, rows.X), len(rows.y)
-        with muted():
-            if isinstance(like.problem, Classification):
+        if isinstance(like.problem, Classification):
+            with muted():
                 proba, classes = deployment.predict(like, rows.X), like.problem.classes
                 for alpha in levels:
                     sets = self.streams.setdefault(alpha, OnlineSets(alpha=alpha, classes=classes))
-                    sets.replay(rows.y, proba, delay=delay, series=series)
-                return self, new
+                    assert isinstance(sets, OnlineSets)
+                    sets._replay(rows.y, proba, series, None, None, delay, True, novel=_NO_CHANCE)
+            if (is_novel := class_columns("y", rows.y, classes, unknown_ok=True) < 0).any():
+                self.novel_truths += int(is_novel.sum())
+                _warn_of_novel_labels(rows.y[is_novel], len(new), min(levels))
+            return self, new
+        with muted():
             self._learn_support(like, rows.y, settings)
             answers = each(deployment.answer(like, rows.X, Question(levels), levels))
             for alpha, found in zip(levels, answers, strict=True):
@@ -221,6 +231,8 @@ class Adapter(Saveable, tag="Adapter"):
                 answers[alpha] = following(
                     alpha, answers[alpha], answers[leaders[alpha]], ask.nonempty
                 )
+            if isinstance(sets := answers[alpha], Sets) and (promise := self.guarantee(alpha)):
+                answers[alpha] = replace(sets, guarantee=promise)
         return answers
 
     def _moved(
@@ -343,11 +355,20 @@ def _warn_of_fitted_times(times: Floats, clock: Clock) -> None:
         )
 
 
-def _require_known(y: LabelArray, classes: LabelArray) -> None:
-    if (is_new := class_columns("y", y, classes, unknown_ok=True) < 0).any():
-        row = first_true(is_new)
-        problem = "a label that the model has never met. Fit it again, or leave such rows out."
-        raise InputError("y", f"is {y.tolist()[row]!r}, {problem}", row)
+def _warn_of_novel_labels(novel: LabelArray, truths: int, alpha: float) -> None:
+    """Where they are most of a batch, they may as well be misspelt, or another column's."""
+    outlook = (
+        f"At this rate alpha={alpha:g} is out of reach, and sets grow to hold every known label"
+        if len(novel) >= alpha * truths
+        else "Sets grow to make up for them"
+    )
+    warn(
+        f"{len(novel):,} of these {truths:,} truths have a label that the model has never seen: "
+        f"{listed(label_keys(np.unique(novel)))}. No set can hold it, so they are taken in as "
+        f"misses. {outlook}. Fit again to learn a new class; if it is misspelt, go back to the "
+        "model as it was.",
+        UnitsWarning if len(novel) > truths / 2 else CoverageWarning,
+    )
 
 
 def _series(like: HeldOutScheme, X: ArrayLike) -> list[str] | None:

@@ -18,6 +18,7 @@ from coverset._models import classes as classifiers
 from coverset._models.fitting import (
     HeldOut,
 )
+from coverset._results.decisions import places_of_truths
 from coverset._results.sets import Sets
 from coverset._rules.rule import Extras, read_extras
 from coverset._schemes.problems import Calibrations, CrossFit, Problem
@@ -43,6 +44,14 @@ from coverset._tasks.sets import SetCalibration
 
 _MOST_BUILTIN_CLASSES = 1_000
 _NOVEL_MISSES = 0.25  # of alpha: the share of novel labels that is warned of
+
+
+def with_novel_labels(guarantee: Guarantee, share: float) -> Guarantee:
+    """A guarantee, as it stands where this share of rows has a label that no set can hold."""
+    if not share:
+        return guarantee
+    details = guarantee.details | {"share_of_such_labels": round(share, 4)}
+    return replace(guarantee, clauses=(*guarantee.clauses, "unseen-labels"), details=details)
 
 
 @dataclass(eq=False, repr=False)
@@ -90,6 +99,13 @@ class Classification(Problem, tag="Classification"):
         self.score(settings)  # an ordinal one needs the order of the classes
         # New labels turn up about as often as labels that were seen just once (Good 1953).
         self.novel_share = float((counts == 1).sum() / max(len(y), 1))
+        return y
+
+    def read_truths(self, y: ArrayLike, settings: Settings) -> LabelArray:
+        """Any of them may be of a new class. Several and no known one are rather misspelt."""
+        y = classifiers.read_labels(from_one_hot("y", y, self.classes))
+        if len(np.unique(y)) > 1:
+            places_of_truths(y, self.labels)
         return y
 
     def _add_classes(self, y: LabelArray) -> None:
@@ -199,10 +215,7 @@ class Classification(Problem, tag="Classification"):
         return self.with_prediction(sets, np.concatenate(totals))
 
     def qualified(self, guarantee: Guarantee) -> Guarantee:
-        if not self.novel_share:
-            return guarantee
-        details = guarantee.details | {"share_of_such_labels": round(self.novel_share, 4)}
-        return replace(guarantee, clauses=(*guarantee.clauses, "unseen-labels"), details=details)
+        return with_novel_labels(guarantee, self.novel_share)
 
     def with_prediction(self, sets: Sets | dict[float, Sets], proba: Floats) -> Found:
         """Sets that hold their likeliest label too. It warns where novel labels bear on a level."""

@@ -61,6 +61,10 @@ class Problem(Saveable):
         """Check the targets and the settings that bear on them, before any training."""
         raise NotImplementedError
 
+    def read_truths(self, y: ArrayLike, settings: Settings) -> Targets:
+        """`read`, for truths that judge a fitted model's answers and calibrate nothing."""
+        return self.read(y, settings)
+
     def train(self, rows: Rows, holdout: Holdout, settings: Settings) -> object:
         """A trained copy of the estimator. `holdout` gives any inner folds."""
         raise NotImplementedError

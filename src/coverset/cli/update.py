@@ -61,7 +61,8 @@ def update(
     rows = with_truths(rows, [column], kind, known, skip=True)
     y = read_input(rows, "y", kind, [column], known)
     with muted():
-        losses = question.ask(rows)[0].losses(y)
+        answers = question.ask(rows)[0]
+    assert isinstance(answers, cs.Intervals | cs.Sets | cs.Boxes)
     earlier = model.describe()["truths_taken_in"] or 0
     with rows.naming(y=column), warnings.catch_warnings(record=True) as doubts:
         new = model._take_in(question.inputs(rows)["X"], y, levels)  # type: ignore[arg-type]
@@ -78,7 +79,7 @@ def update(
         "saved": str(output),
         "truths": len(new),
         "target_coverage": 1 - levels[0],
-        "their_coverage": 1 - float(losses[new].mean()),
+        "their_coverage": float(answers.contains(y)[new].mean()),
         "adapted_levels": model._adapted_levels,
         "guarantee": model.guarantee(alpha=levels[0]).to_dict(),
     }

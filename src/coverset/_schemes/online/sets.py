@@ -152,15 +152,20 @@ class OnlineSets(Stream[list[float]], tag="OnlineSets"):
         delay: int | None,
         steer: bool,
         cutoff: ArrayLike | None = None,
+        novel: float | None = None,
     ) -> Sets:
+        """`novel` is the score of a truth that is none of the classes, if there may be any."""
         index = shared_index(
             y=y, proba=proba, time=time, cutoff=cutoff, **per_row(series=series, horizon=horizon)
         )
         steps = self.observed + np.arange(row_count(y))
         scores, classes, names = self._label_scores(proba, y, steps if steer else -1 - steps)
-        truths = _columns_or_gaps(y, classes) if steer else class_columns("y", y, classes)
+        if steer and novel is None:
+            truths = _columns_or_gaps(y, classes)
+        else:
+            truths = class_columns("y", y, classes, unknown_ok=novel is not None)
         history = History.read(len(truths), series, horizon, time, delay, cutoff)
-        own = np.where(truths < 0, np.nan, scores[np.arange(len(truths)), truths])
+        own = np.where(truths < 0, novel or np.nan, scores[np.arange(len(truths)), truths])
         own = np.append(own, np.nan)
         run = self._backtest(lambda rows, _: _as_scored(cells(own, rows)), history, steer)
         self.classes, self._names = classes, names
