@@ -117,3 +117,19 @@ def test_truths_in_smaller_units_are_warned_of_though_an_upper_bound_holds_them(
     new = X[300:].assign(x=np.linspace(1.5, 2, 30))
     with pytest.warns(cs.CoverageWarning, match="times their predictions"):
         model.update(new, new.x / 1000)
+
+
+@pytest.mark.filterwarnings("ignore:.*(too few|mostly blank)")
+@pytest.mark.parametrize("kind", ["folds", "individual", "average"])
+def test_a_fit_says_once_how_it_reads_a_column_though_each_part_has_its_own_example(kind):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"rent": [f"{one:,}" for one in rng.integers(1000, 9000, 80)]})
+    y, t = rng.normal(size=80), np.arange(80) % 2
+    fits = {
+        "folds": lambda: fast(cv=2).fit(X, y),
+        "individual": lambda: cs.ConformalEffect(effort="fast").fit(X, y, treatment=t),
+        "average": lambda: cs.average_effect(X, y, treatment=t, folds=2, repeats=1),
+    }
+    with pytest.warns(cs.CoverageWarning) as caught:
+        fits[kind]()
+    assert [one.filename for one in caught if "is read as" in str(one.message)] == [__file__]

@@ -39,15 +39,26 @@ class UnitsWarning(CoverageWarning):
     """Truths are so far from their answers, or forecasts from their past, that units may differ."""
 
 
+class _Remark(str):
+    topic: str
+
+
+def about(topic: str, message: str) -> str:
+    """A message that repeats any other on its topic, though they quote different cells."""
+    remark = _Remark(message)
+    remark.topic = topic
+    return remark
+
+
 def warn(message: str, kind: type[CoverageWarning] = CoverageWarning) -> None:
     """Raise a `CoverageWarning` that points at the caller's own line."""
     if (unsaid := _UNSAID.get()) is not None:
         unsaid.append(message)
         return
     if (said := _SAID.get()) is not None:
-        if message in said:
+        if (topic := getattr(message, "topic", message)) in said:
             return
-        said.add(message)
+        said.add(topic)
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("coverset."):
         frame, depth = frame.f_back, depth + 1

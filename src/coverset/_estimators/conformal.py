@@ -83,6 +83,7 @@ class HeldOutEstimator(Estimator):
             like, deployment, _ = deploy(self._scheme(), problem, rows, settings)
         return self._keep(like, deployment, rows.X, y, settings)
 
+    @warns_once
     def _fit_checked(
         self, X: ArrayLike, y: ArrayLike, alpha: float, options: FitOptions
     ) -> dict[str, Check]:

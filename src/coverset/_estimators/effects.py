@@ -98,6 +98,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
     def _scheme(self) -> type[Scheme]:
         return Arms
 
+    @warns_once
     def fit(  # type: ignore[override]
         self,
         X: ArrayLike,
@@ -166,6 +167,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         """The labels of the control arm and of the treated one."""
         return list(self._arms.labels)
 
+    @warns_once
     def predict(self, X: ArrayLike) -> Floats:
         """The predicted effect on each row: its outcome if treated, less that if not."""
         return self._arms.predict(self._matched(X))
@@ -182,6 +184,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
     def predict_outcome(
         self, X: ArrayLike, *, treatment: Label, alpha: Alphas
     ) -> dict[float, Intervals]: ...
+    @warns_once
     def predict_outcome(self, X: ArrayLike, *, treatment: Label, alpha: Alpha = 0.1) -> object:
         """Intervals for the outcome that each row would have, were they all given this arm.
 
@@ -216,6 +219,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         treatment: ArrayLike | None = None,
         alpha: Alphas,
     ) -> dict[float, Intervals]: ...
+    @warns_once
     def predict_interval(
         self,
         X: ArrayLike,
@@ -261,7 +265,6 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
             arms.models.chances(X),
         )
 
-    @warns_once
     def _at(
         self, alpha: Alpha, X: ArrayLike, answer: Callable[..., Intervals], *known: object
     ) -> Found:
@@ -288,6 +291,7 @@ class ConformalEffect(Estimator, tag="ConformalEffect"):
         source = "estimated" if self.propensity is None else "known"
         return super()._facts(alpha, delta) | {"arms": self.arms_, "propensity": source}
 
+    @warns_once
     def _answer(self, inputs: Mapping[str, Any], request: Request) -> list[Result]:
         """The effects; or the outcomes, under the option `treatment` or each row's own arm."""
         refuse_options(self, *({*inputs, *request.options} - {"X", "treatment"}))

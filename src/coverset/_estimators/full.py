@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from coverset._core.errors import warn
+from coverset._core.errors import warn, warns_once
 from coverset._core.types import ArrayLike
 from coverset._estimators.answers import IntervalEstimator, SetEstimator
 from coverset._estimators.base import Estimator
@@ -24,6 +24,7 @@ from coverset._tables.totals.frames import refuse_totals
 class FullEstimator(Estimator):
     """It calibrates like rows alone, and marks the others."""
 
+    @warns_once
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
         problem, rows, settings = self._read(X, y, {})

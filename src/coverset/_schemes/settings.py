@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coverset._core.arrays import Floats, Ints
-from coverset._core.errors import InputError
+from coverset._core.errors import InputError, muted, warn
 from coverset._core.holdout import Holdout
 from coverset._core.labels import factorize
 from coverset._core.types import Alpha, ArrayLike, Clip, Label, Side
@@ -73,16 +73,25 @@ class Workers(NamedTuple):
     def map(
         self, work: Callable[[Item], Done], items: Iterable[Item], count: int, what: str
     ) -> list[Done]:
-        """What `work` makes of each of the `count` items."""
+        """What `work` makes of each of the `count` items. Its warnings are given from here."""
         from sklearn.utils.parallel import Parallel, delayed
 
         done: list[Done] = []
+        jobs = (delayed(_overheard)(work, item) for item in items)
         with obeying(self.n_jobs):
-            for one in Parallel(self.n_jobs, return_as="generator")(map(delayed(work), items)):
+            for one, unsaid in Parallel(self.n_jobs, return_as="generator")(jobs):
                 done.append(one)
+                for message in unsaid:
+                    warn(message)
                 if self.progress:
                     self.progress(len(done), count, what)
         return done
+
+
+def _overheard(work: Callable[[Item], Done], item: Item) -> tuple[Done, list[str]]:
+    """Another process knows neither the caller's filters nor what has been said."""
+    with muted() as unsaid:
+        return work(item), unsaid
 
 
 ALONE = Workers()

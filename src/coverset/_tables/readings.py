@@ -15,7 +15,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from coverset._core.arrays import Bools, Floats
-from coverset._core.errors import InputError, listed, warn
+from coverset._core.errors import InputError, about, listed, warn
 from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Cells, Texts
@@ -340,17 +340,18 @@ class Reading(Saveable, tag="Reading"):
             value = f"{values[0]:.12g}"
             if self.kind == "date":
                 value = f"{as_moments(values)[0].item():%d %B %Y}"
-            tell(
+            remark = (
                 f"The column {column.name!r} is text that holds {self.kind}s: "
                 f"{column.texts[flags.argmax()]!r} is read as {value}. If that is wrong, convert "
                 "the column first."
             )
+            tell(about(f"{column.name!r} is read by {self.convention}", remark))
 
 
 def tell_doubt(column: Texts, doubt: str | None, tell: Tell) -> None:
     """Pass on a doubt about a column's years, if there is one."""
     if tell and doubt:
-        tell(f"In the column {column.name!r}, {doubt}")
+        tell(about(f"the years of {column.name!r}", f"In the column {column.name!r}, {doubt}"))
 
 
 def _is_spelled_otherwise(parsed: Parsed, convention: Convention) -> Bools:

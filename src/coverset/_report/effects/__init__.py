@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from coverset._core.draws import read_seed
+from coverset._core.errors import warns_once
 from coverset._core.ranks import read_level
 from coverset._core.types import ArrayLike, Label
 from coverset._diagnostics.effects.study import Study
@@ -16,6 +17,7 @@ from coverset._tables.treatment import name_of
 __all__ = ["AverageEffect", "average_effect"]
 
 
+@warns_once
 def average_effect(
     X: ArrayLike | None,
     y: ArrayLike,
