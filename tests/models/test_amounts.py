@@ -151,20 +151,72 @@ def test_typed_durations_match_those_in_text(holder):
         np.testing.assert_array_equal(model.predict(new), model.predict(X))
 
 
-def test_a_point_in_an_amount_between_semicolons_gets_a_warning(tmp_path, monkeypatch, capsys):
+def write_parcels(path, grams, spelling, sep=","):
+    weights = [spelling(one) + " kg" for one in grams]
+    table = pd.DataFrame({"weight": weights, "y": grams // 10 + np.arange(len(grams)) % 7})
+    table.to_csv(path, sep=sep, index=False)
+    return table
+
+
+SPELLINGS = {  # clean, and with decimal commas
+    "three places": (lambda g: f"{g / 1000:.3f}", lambda g: f"{g / 1000:.3f}".replace(".", ",")),
+    "thousands": (str, lambda g: f"{g:,}".replace(",", ".")),
+}
+
+
+@pytest.mark.parametrize(("kind", "levels"), [("three places", 15), ("thousands", 200)])
+def test_amounts_with_decimal_commas_give_the_clean_answers(tmp_path, monkeypatch, kind, levels):
     monkeypatch.chdir(tmp_path)
-    kilos = np.random.default_rng(0).integers(500, 3_000, 200)
-    table = pd.DataFrame({"weight": [f"{one} kg" for one in kilos], "y": kilos / 100})
-    table.to_csv("plain.csv", sep=";", index=False)
-    dotted = [f"{one:,} kg".replace(",", ".") for one in kilos]
-    table.assign(weight=dotted).to_csv("dotted.csv", sep=";", index=False)
-    for command, warns in [
-        ("fit dotted.csv -t y --effort fast -o dotted.cset", True),
-        ("fit plain.csv -t y --effort fast -o model.cset", False),
-        ("predict model.cset dotted.csv -o out.csv", True),
-    ]:
-        assert run_command(command) == 0
-        assert ("If it means 1250 kg" in capsys.readouterr().err) == warns
+    grams, (clean, commas) = 1125 + np.arange(200) * 37 % levels * 25, SPELLINGS[kind]
+    table = write_parcels("clean.csv", grams, clean)
+    write_parcels("commas.csv", grams, commas, ";")
+    fit = "-t y --task regression --entity none --effort fast"
+    assert run_command(f"fit clean.csv {fit} -o clean.cset") == 0
+    assert run_command(f"fit commas.csv {fit} --decimal comma -o commas.cset") == 0
+    cs.ConformalRegressor(effort="fast").fit(table[["weight"]], table.y).save("frame.cset")
+
+    def predicted(words):
+        assert run_command(f"predict {words} -o out.parquet") == 0
+        return pd.read_parquet("out.parquet").upper.tolist()
+
+    assert (
+        predicted("clean.cset clean.csv")
+        == predicted("clean.cset commas.csv --decimal comma")
+        == predicted("commas.cset commas.csv")  # it remembers the mark
+        == predicted("commas.cset clean.csv --decimal point")
+    )
+    assert predicted("frame.cset clean.csv") == predicted("frame.cset commas.csv --decimal comma")
+
+
+def test_an_amount_in_doubt_gets_one_warning_that_names_the_option(tmp_path, capsys):
+    write_parcels(path := tmp_path / "a.csv", 1125 + np.arange(60), SPELLINGS["three places"][1])
+    assert run_command(f"fit {path} -t y --effort fast -o {tmp_path / 'a.cset'}") == 0
+    (said,) = [line for line in capsys.readouterr().err.splitlines() if "1,125" in line]
+    assert "--decimal comma" in said
+
+
+@pytest.mark.parametrize("versions", [["1.250", "1250", "2.125"], ["1.250", "1250", "1.25"] * 5])
+def test_labels_that_look_like_amounts_stay_as_written(tmp_path, monkeypatch, versions):
+    monkeypatch.chdir(tmp_path)
+    labels = [f"{k // 3 or ''}{one} beta" for k, one in enumerate(versions)]
+    codes = np.arange(150) % len(labels)
+    table = pd.DataFrame({"version": np.array(labels)[codes], "y": codes * 10 + np.arange(150) % 2})
+    table.to_csv("all.csv", sep=";", index=False)
+    table[:1].to_csv("one.csv", sep=";", index=False)
+    fit = "fit all.csv -t y --task regression --entity none --effort fast"
+    assert run_command(f"{fit} --decimal comma -o a.cset") == 0
+    assert run_command("predict a.cset one.csv --decimal comma -o out.parquet") == 0
+    assert pd.read_parquet("out.parquet").prediction[0] < 4  # 1250 beta has 10
+
+
+@pytest.mark.filterwarnings("ignore:.*is read as")
+def test_a_frames_own_decimal_commas_are_not_rewritten(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spelling = lambda g: f"{g / 1000:g}".replace(".", ",")  # noqa: E731
+    table = write_parcels("a.csv", 1000 + np.arange(100) * 25, spelling, ";")
+    (model := cs.ConformalRegressor(effort="fast").fit(table[["weight"]], table.y)).save("a.cset")
+    assert run_command("predict a.cset a.csv --decimal comma -o out.parquet") == 0
+    np.testing.assert_allclose(pd.read_parquet("out.parquet").prediction, model.predict(table))
 
 
 def test_a_unit_is_not_stored():

@@ -15,11 +15,13 @@ from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
 from coverset._tables.columns import Cells, Texts
 from coverset._tables.keys import Hashes
-from coverset._tables.readings import Reading, Tell
+from coverset._tables.parsers import NUMBER_FORMS
+from coverset._tables.readings import Convention, Reading, Tell
 from coverset._tables.salting import exact_hashes, salt_of
 from coverset._tables.spelling import folded, is_blank, milliseconds
 
 _AMOUNT = re.compile(r"(\W{0,3}\d[\d.,' ]{0,24}?) *(°?[^\W\d_][\w/. ]{0,11})?")
+_MARK = re.compile("[.,]")
 _PLURAL = re.compile(r"(?<=\w\w)s?\.?$")
 _VOTING_TEXTS = 1_000
 _FEWEST_TEXTS, _FEWEST_OF_A_UNIT = 13, 5  # different ones; fewer serve as well as categories
@@ -82,6 +84,28 @@ class AmountColumn(Saveable, tag="AmountColumn"):
     def numbers(self, cells: Cells) -> Floats:
         """Each cell's number, in whichever of the units it has."""
         return np.asarray(np.fmax.reduce(self.encode(cells)[0], axis=1))
+
+
+def decimal_mark(column: Texts) -> Convention | None:
+    """The mark that a column of amounts is read by: "" if it has no marks, None if no amounts."""
+    if (amounts := AmountColumn.learn(column)) is None:
+        return None
+    is_marked = any(_MARK.search(number_in(text)) for text in column.texts)
+    return amounts.reading.convention if is_marked else ""
+
+
+def number_in(text: str) -> str:
+    """An amount's number as it is written, or "" if the text is no amount."""
+    return amount[1] if (amount := _AMOUNT.fullmatch(folded(text))) else ""
+
+
+def with_mark(text: str, old: Convention, new: Convention) -> str:
+    """An amount with a `new` decimal mark, and none for thousands. Any other text stays."""
+    marks = _MARK.findall(number := number_in(text))
+    if not marks or not NUMBER_FORMS[old].whole.match(number):
+        return text
+    decimal, wanted = ("," if one == "comma" else "." for one in (old, new))
+    return _MARK.sub(lambda mark: wanted * (mark[0] == decimal), text, count=len(marks))
 
 
 def _split(column: Texts, units: Hashes, salt: str) -> tuple[Cells, Ints]:

@@ -10,6 +10,7 @@ import numpy as np
 from coverset._core.frames import as_frame, is_pandas
 from coverset._core.types import Label
 from coverset._storage.saveable import Saveable
+from coverset._tables.amounts import decimal_mark
 from coverset._tables.column_types import ZONE, Gap, Holder, Kind, LevelType, Subtype, type_of
 from coverset._tables.columns import Texts, cells_of, declared_categories
 from coverset._tables.fitted_types import fitted_frame
@@ -41,6 +42,8 @@ class Inputs(Saveable, tag="Inputs"):
         its reader had made them null. None if it came from `coverset fit`, which tidies text.
     conventions : dict
         What came first in each column of dates in text, and a file's decimal mark for a column.
+    amounts : dict
+        The columns of amounts, such as 1.5 kg, and the decimal mark of each, if it had any marks.
     years : dict
         How two-digit years are read in each column of dates.
     percent_points : bool
@@ -76,6 +79,7 @@ class Inputs(Saveable, tag="Inputs"):
     level_types: dict[Label, LevelType] = field(default_factory=dict)
     frequencies: dict[Label, str] = field(default_factory=dict)
     counts_periods: bool = False
+    amounts: dict[Label, Convention] = field(default_factory=dict)
     optional: list[Label] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -110,9 +114,12 @@ class Inputs(Saveable, tag="Inputs"):
                 distinct = column if own.subtype else column.unique(maintain_order=True)
                 cells = cells_of(distinct.to_native())
                 held |= {cell for cell in cells.tolist() if isinstance(cell, str)} & set(_NULLS)
-                if (reading := Reading.learn(Texts.of(name, cells))) and reading.kind == "date":
+                texts = Texts.of(name, cells)
+                if (reading := Reading.learn(texts)) and reading.kind == "date":
                     self.conventions[name] = reading.convention
                     self.years[name] = reading.years or Years()
+                elif not reading and (mark := decimal_mark(texts)) is not None:
+                    self.amounts[name] = mark
         self.blanks = [blank for blank in _NULLS if blank not in held]
         return self
 

@@ -1,8 +1,11 @@
 """Read a column of a file in bulk. Polars takes the usual cells, and the parsers all others."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from coverset._core.arrays import Floats
+from coverset._tables.amounts import number_in
 from coverset._tables.parsers import CLOCK, NUMBER_FORMS, as_days
 from coverset._tables.readings import Convention, Kind, Parsed
 from coverset._tables.spelling import BLANKS
@@ -23,6 +26,16 @@ def years_in(cells: pl.Series) -> Found:
 
 def _distinct(cells: pl.Series) -> list[str]:
     return cells.drop_nulls().unique(maintain_order=True).to_list()
+
+
+def rewritten(cells: pl.Series, rewrite: Callable[[str], str]) -> pl.Series:
+    """A column of text, with each distinct cell rewritten once."""
+    return cells.replace({text: rewrite(text) for text in _distinct(cells)})
+
+
+def without_units(cells: pl.Series) -> pl.Series:
+    """The numbers of a column of amounts, as they are written."""
+    return rewritten(cells, number_in)
 
 
 def read_cells(

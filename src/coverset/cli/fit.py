@@ -321,6 +321,7 @@ def read_features(rows: "Table", targets: list[str], drop: Names, text: Names) -
     import polars as pl
 
     from coverset._core.errors import listed
+    from coverset.cli.amounts import with_plain_amounts
 
     unused, as_text = {*targets, *rows.expand(drop)}, rows.expand(text)
     names = [name for name in rows.named_columns if name not in unused]
@@ -345,8 +346,9 @@ def read_features(rows: "Table", targets: list[str], drop: Names, text: Names) -
             f"{first}{also} Or add `{options['--text']}` to read the cells as categories, or "
             f"`{options['--drop']}` to do without them."
         )
-    return pl.DataFrame(parts).with_columns(
+    X = pl.DataFrame(parts).with_columns(
         pl.col(name.strip()).cast(pl.String).cast(pl.Categorical)
         for name in as_text
         if name in names
     )
+    return with_plain_amounts(rows, X)

@@ -19,6 +19,7 @@ from coverset._tables.readings import Convention
 from coverset._tables.records import read_durations
 from coverset._tables.spelling import read_labels
 from coverset._tables.years import Years
+from coverset.cli.amounts import find_amounts, with_amounts_as_fitted
 from coverset.cli.cells import are_blank, iso_texts, read_cells
 from coverset.cli.tables import Table
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 def describe_inputs(table: Table, X: pl.DataFrame) -> Inputs:
     """What `model_frame` needs to read later files as the features `X` were read from `table`."""
-    inputs = replace(Inputs.of(X), blanks=None)
+    inputs = replace(Inputs.of(X), blanks=None, amounts=find_amounts(table, X))
     for name in X.select(pl.selectors.numeric()).columns:
         if (cells := table.column(name)).dtype == pl.String:
             mark = table.convention(name, "number")
@@ -63,9 +64,8 @@ def model_frame(table: Table, inputs: Inputs, *, is_builtin: bool = False) -> Ar
             )
         return table.matrix(table.frame.columns)
     pairs = [one for one in pairs if one[0] not in inputs.optional or table.find(str(one[0]))]
-    for name, kind in pairs if is_builtin else ():
-        if kind == "text" and name not in inputs.optional:
-            table.warn_of_amounts(table.column(str(name)))
+    if is_builtin or inputs.blanks is None:
+        table = with_amounts_as_fitted(table, inputs)
     is_plain = not inputs.levels and all(isinstance(name, str) for name, _ in pairs)
     if inputs.blanks is None or (is_builtin and (is_plain or inputs.library != "pandas")):
         return pl.DataFrame([_if_read(table, name, kind, inputs) for name, kind in pairs])

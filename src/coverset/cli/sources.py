@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from coverset._tables.parsers import WEEKDAY
-from coverset._tables.readings import Convention, Kind
-from coverset.cli.cells import parsed
+from coverset._tables.readings import Convention, Kind, Parsed
+from coverset.cli.cells import parsed, without_units
 from coverset.cli.layout import Layout, find_layout
 from coverset.cli.lines import is_regular, regular_copy
 from coverset.cli.totals import refuse_totals
@@ -24,7 +24,7 @@ ROW = "\x00row"
 """The column that carries each row's number while a file is read."""
 _HEAD_ROWS = 1000
 _TELLING: dict[Kind, str] = {  # a quick test for the cells that may fit one convention alone
-    "number": r"[.,](\d\d?|\d{4,})\b|\b0[.,]|\d{4}[.,]|[.,].*[.,]",
+    "number": r"[.,](\d\d?|\d{4,})(\D|$)|\b0[.,]|\d{4}[.,]|[.,].*[.,]",
     "date": rf"^\s*{WEEKDAY}?(\d\d?[-/])?(1[3-9]|[23]\d)[-/]",
 }
 
@@ -38,7 +38,7 @@ class Source:
     decimal: Convention | None
     layout: Layout | None = None
     columnar: "Columnar | None" = None
-    _shown: dict[tuple[str, Kind], Convention] = field(default_factory=dict)
+    _shown: dict[tuple[str, Kind, bool], Convention] = field(default_factory=dict)
 
     @classmethod
     def open(
@@ -114,20 +114,24 @@ class Source:
         """Whether the `head` is all of it."""
         return len(self.head) < _HEAD_ROWS
 
-    def shown(self, column: str, kind: Kind) -> Convention:
+    def shown(self, column: str, kind: Kind, *, has_units: bool = False) -> Convention:
         """The convention that a column's first rows show. If they are doubtful, the rest decide.
 
         A stream cannot start another scan, so the first call must come before it, on `head`.
         """
-        if (column, kind) not in self._shown:
+
+        def read(cells: pl.Series) -> Parsed:
+            return parsed(without_units(cells) if has_units else cells, kind)
+
+        if (key := (column, kind, has_units)) not in self._shown:
             cells = self.head[column].cast(pl.String)
-            if (found := parsed(cells, kind)).is_marked and not found.shown:
+            if (found := read(cells)).is_marked and not found.shown:
                 texts = self.scan().select(pl.nth(self.head.get_column_index(column)).cast(str))
                 telling = texts.filter(pl.first().str.contains(_TELLING[kind])).head(_HEAD_ROWS)
                 with self.reading():
-                    found = parsed(pl.concat([cells, telling.collect().to_series()]), kind)
-            self._shown[column, kind] = found.shown
-        return self._shown[column, kind]
+                    found = read(pl.concat([cells, telling.collect().to_series()]))
+            self._shown[key] = found.shown
+        return self._shown[key]
 
     @property
     def usual_mark(self) -> Convention:
@@ -136,7 +140,7 @@ class Source:
 
     def output_mark(self) -> Convention:
         """The decimal mark of the columns that were read or, with semicolons, of the others."""
-        marks = [mark for (_, kind), mark in self._shown.items() if kind == "number"]
+        marks = [mark for key, mark in self._shown.items() if key[1:] == ("number", False)]
         if not any(marks) and self.usual_mark == "comma":
             marks = [parsed(cells, "number").shown for cells in self.head.drop(ROW)]
         return self.decimal or max(

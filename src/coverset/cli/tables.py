@@ -27,15 +27,13 @@ from coverset._tables.readings import (
 )
 from coverset._tables.spelling import column_key, folded, is_blank, read_labels, read_members
 from coverset._tables.years import Years
-from coverset.cli.cells import are_blank, parsed, read_cells, years_in
+from coverset.cli.cells import are_blank, parsed, read_cells, without_units, years_in
 from coverset.cli.sources import ROW, Source
 
 _INDEX = re.compile(r"|__index_level_\d+__|Unnamed: \d+|_duplicated_\d+")
 _MOST_CELLS = 2_000_000_000
 _FEW_CATEGORIES, _MOST_CATEGORIES = 20, 1_000
 _HOUSE_NUMBER = r"^\s*\d+([ /-]?\pL|[/-]\d+)\s*$"  # 8A, 12-14
-_DOTTED_AMOUNT = r"^\W{0,3}[1-9]\d{0,2}\.\d{3} *°?\pL[\w/. ]{0,11}$"  # 1.250 kg
-_SHOWS_MARK = r"\d,\d|\d\.(\d\d?|\d{4,})(\D|$)"
 _DOUBTFUL = {  # as `Parsed.doubtful`, in bulk
     "number": r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$",
     "dotted": r"^\D*[1-9]\d{0,2}\.\d{3}\D*$",
@@ -232,22 +230,7 @@ class Table:
         most = np.clip(cells.count() / 2, _FEW_CATEGORIES, _MOST_CATEGORIES)
         if cells.dtype == pl.String and len(held := cells.unique()) < most:
             self._warn_of_spellings(name, held.sort().to_list())
-        self.warn_of_amounts(cells)
         return cells
-
-    def warn_of_amounts(self, cells: pl.Series) -> None:
-        """The built-in model reads 1.250 kg by its own column, and knows nothing of the file."""
-        if (
-            cells.dtype == pl.String
-            and (self.source.decimal or self.source.usual_mark) == "comma"
-            and cells.str.contains(_DOTTED_AMOUNT).any()
-            and not cells.str.contains(_SHOWS_MARK).any()
-        ):
-            problem = (
-                "an amount such as 1.250 kg is read with a decimal point, unless the column had "
-                "decimal commas at fit. If it means 1250 kg, write it so."
-            )
-            warn(str(self.error(cells.name, None, problem)))
 
     def typed(
         self, name: str, kind: Kind | None, tolerated: str | None = _HOUSE_NUMBER
@@ -274,21 +257,27 @@ class Table:
         )
         return pl.DataFrame(columns)
 
-    def convention(self, name: str, kind: Kind) -> Convention:
-        """How to read a column of text: as told, as it shows in the file, or as was saved."""
+    def convention(self, name: str, kind: Kind, *, has_units: bool = False) -> Convention:
+        """How to read a column of text: as told, as it shows in the file, or as was saved.
+
+        Amounts may be labels, as 1.25 beta is, so what they show comes before what is told.
+        """
         source, saved, cells = self.source, self.conventions.get(name), self.column(name).cast(str)
         usual = source.usual_mark if kind == "number" else ""
-        if usual and source.decimal:
-            return source.decimal
-        if shown := source.shown(cells.name, kind):
+        if (told := source.decimal if usual else None) and not has_units:
+            return told
+        cells = without_units(cells) if has_units else cells
+        if shown := source.shown(cells.name, kind, has_units=has_units):
             # Alone, 4.125 has a point in a file of commas, and other such cells are as at fit.
             alone = saved if saved is not None else "point" if usual == "point" else shown
             if (
-                shown != alone
+                shown != (told or alone)
                 and cells.str.contains(_DOUBTFUL[kind if saved is not None else "dotted"]).any()
             ):
                 warn(str(self.error(name, None, f"it {respelled(shown)}")))
             return shown
+        if told:
+            return told
         if saved and usual in ("", saved):
             return saved
         marked = "," if usual == "point" and not saved else MARKED[kind]
