@@ -34,6 +34,22 @@ def test_a_log_in_order_of_entity_raises_the_alarm_only_if_coverage_falls(tmp_pa
     model.save(saved := tmp_path / "model.cset")
     X.assign(y=y + shift).join(intervals.to_frame()).to_csv(log := tmp_path / "log.csv")
     assert run_command(f"monitor {log} -t y --alpha 0.1 --calibration {saved}") == status
+    assert run_command(f"monitor {log} -t y --alpha 0.1") == status
+
+
+def test_the_entities_of_a_calibration_are_those_of_its_log(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    y = np.random.default_rng(0).normal(size=(2, 100)).repeat(20, axis=1)
+    for name, own in zip(("known.csv", "new.csv"), y, strict=True):
+        who, dose = np.divmod(np.arange(2000), 20)
+        pd.DataFrame({"patient_id": who, "pred": dose, "y": dose + own}).to_csv(name)
+    assert run_command("calibrate known.csv -t y --pred pred --entity patient_id -o a.cset") == 0
+    assert run_command("predict a.cset new.csv -o log.csv") == 0
+    for options in ("-t y --calibration a.cset", ""):
+        assert run_command(f"monitor log.csv --state watch.cset {options}") == 0
+    assert cs.load("watch.cset").bets == 100
+    assert run_command("monitor log.csv -t y") == 1
+    assert "--entity 'patient_id'" in capsys.readouterr().err
 
 
 def test_the_entity_with_the_most_rows_raises_no_alarm_by_itself(tmp_path):

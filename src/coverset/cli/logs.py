@@ -4,17 +4,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
-from coverset._core.arrays import Bools, Floats, Ints, first_true
+from coverset._core.arrays import Floats, Ints, first_true
 from coverset._core.errors import listed, warn
 from coverset._core.ranks import USUAL_ALPHA
-from coverset._core.types import ArrayLike
 from coverset._diagnostics.audit.outcomes import read_outcomes
 from coverset._diagnostics.monitors.coverage import LONG_RUN
 from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.keys import Keys
-from coverset._tables.structure.entities import EntityKey
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
 from coverset.cli.audited import Audited, answered_again, doubt_target
@@ -73,24 +70,6 @@ def read_log(
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]
     return Log(values, rows, alpha or USUAL_ALPHA, promise, int(others))
-
-
-def key_of(saved: Predictor | None, log: Table, named: str) -> EntityKey | None:
-    """A model's key of entities, if the log has its columns and no others are `named`."""
-    key: EntityKey | None = getattr(getattr(saved, "structure_", None), "_key", None)
-    found = [log.find(str(name)) for name in key.names] if key else [None]
-    return key if all(found) and (not named or log.expand([named]) == found) else None
-
-
-def entities_in(
-    log: Table, named: object, key: EntityKey | None
-) -> tuple[ArrayLike | None, Bools | None]:
-    """Each row's entity, and whether the model knows it."""
-    if key is None:
-        return log.keys(str(named)) if named else None, None
-    cells = pl.DataFrame([log.typed(str(name), None) for name in key.names])
-    hashes = replace(key, places=list(range(cells.width))).hashes(cells)
-    return pl.Series(hashes).replace(0, None), ~key.is_new(hashes)
 
 
 def _covered(found: Audited, level: float | None) -> Floats:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".svg", ".pdf")
 _MISS_TOGETHER = (
     "note: the rows of one new entity miss together, which can raise a false alarm. Sort the log "
-    "by entity and name its column with --entity, or check with `coverset audit`."
+    "by entity and {}, or check with `coverset audit`."
 )
 
 
@@ -80,8 +80,9 @@ def monitor(
     from coverset._diagnostics.monitors.coverage import LONG_RUN
     from coverset._guarantees.combinations import given
     from coverset.cli.audited import promise_of, read_calibration
+    from coverset.cli.log_entities import entities_in, found_key, key_of, likely_key
     from coverset.cli.log_rows import ids_from_cells, named_ids
-    from coverset.cli.logs import entities_in, key_of, read_log
+    from coverset.cli.logs import read_log
     from coverset.cli.tables import read_table
 
     require_apart(state, table, reference)
@@ -144,6 +145,9 @@ def monitor(
         whose = str(columns.get("entity", ""))
         is_by_row = whose.lower() == "none" and not log.find(whose)
         key = None if is_by_row else key_of(saved, log, whose)
+        if not (kept or key or whose) and (found := likely_key(saved, log, str(columns["target"]))):
+            columns["likely_key"] = whose = found
+            note(f"note: the entity is in {found!r}. If not, give --entity none.")
         kind = cs.EntityMonitor if key or (whose and not is_by_row) else cs.CoverageMonitor
         watcher = _coverage_monitor(kind, kept, level, risk, calibration_rows, promise)
         if isinstance(watcher, cs.EntityMonitor):
@@ -157,7 +161,7 @@ def monitor(
     elif state is not None:
         ids = ids_from_cells(log, watcher, rows)[rows]
     if isinstance(watcher, cs.EntityMonitor):
-        entities, known = entities_in(log.take(rows), columns.get("entity"), watcher._key)
+        entities, known = entities_in(log.take(rows), columns, watcher._key)
         watcher.update(values[rows], entities=entities, known=known, ids=ids)
     else:
         watcher.update(values[rows], ids=ids)
@@ -176,7 +180,13 @@ def monitor(
     if watcher.alarm:
         is_pooled = isinstance(watcher, cs.EntityMonitor) and watcher.bets <= watcher.steps / 2
         if saved is not None and not is_pooled and _has_entities(promise_of(saved, level, log)):
-            note(_MISS_TOGETHER)
+            note(_MISS_TOGETHER.format("name its column with --entity"))
+        elif (
+            type(watcher) is cs.CoverageMonitor
+            and "entity" not in columns
+            and (found := found_key(log, str(columns["target"])))
+        ):
+            note(_MISS_TOGETHER.format(f"give --entity {found!r}"))
         raise Exit(1)
 
 
