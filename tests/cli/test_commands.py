@@ -291,3 +291,18 @@ def test_a_users_pipeline_gets_text_as_its_own_reader_gave_it(run, library):
     for name, expected in (("data.csv", model.predict(X)), ("blank.csv", model.predict(X)[1:2])):
         run(f"predict m.cset {name} -o out.csv")
         np.testing.assert_allclose(pl.read_csv("out.csv")["prediction"], expected)
+
+
+def test_later_commands_know_the_targets_name_and_decimal_mark(run):
+    x = np.random.default_rng(0).integers(1_000, 9_000, 200)
+    table = pd.DataFrame({"x": x, "Sold": [f"{one:,}" for one in x + np.arange(200) % 50]})
+    table[:150].to_csv("known.csv", index=False)
+    table[150:].rename(columns=str.upper).to_csv("new.csv", index=False)
+    run("fit known.csv -t sold --effort fast --decimal point -o m.cset")
+    run("predict m.cset new.csv -o log.csv")
+    told = json.loads(run("monitor log.csv -t sold --decimal point --json").out)["coverage"]
+    assert told > 0.7
+    assert json.loads(run("monitor log.csv --calibration m.cset --json").out)["coverage"] == told
+    assert f"{told:.1%} covered" in run("audit log.csv --calibration m.cset").out
+    assert json.loads(run("update m.cset new.csv --json").out)["their_coverage"] == told
+    assert "--target is missing" in run("audit log.csv", 2).err

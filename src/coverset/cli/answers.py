@@ -40,6 +40,13 @@ def load_predictor(path: Path) -> Predictor:
     return saved
 
 
+def target_of(saved: Predictor | None) -> str:
+    """The column, or columns a,b, whose truths a saved file learnt from."""
+    if not (held := saved.columns.get("target") if saved else None):
+        raise cs.InputError("target", "is missing: name the column that holds it.")
+    return ",".join(map(str, held)) if isinstance(held, list) else str(held)
+
+
 def saved_columns(predictor: Predictor, name: str) -> list[str]:
     """The columns that held an input in calibration; else those named as in Python."""
     held, kind = predictor.columns.get(name), predictor.inputs.get(name, "numbers")

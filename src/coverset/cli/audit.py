@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from coverset.cli import options as opt
-from coverset.cli.options import Decimal, Delta, Seed, TableFile, Target, column
+from coverset.cli.options import Decimal, Delta, Seed, TableFile, column
 from coverset.cli.output import note, require_apart, say
 
 if TYPE_CHECKING:
@@ -27,7 +27,15 @@ _OTHER_ANSWERS = (
 
 def audit(
     table: TableFile,
-    target: Target,
+    target: Annotated[
+        str | None,
+        Option(
+            "--target",
+            "-t",
+            metavar="COLUMN",
+            help="The true values, unless a saved file names them.",
+        ),
+    ] = None,
     by: Annotated[list[str] | None, _COLUMNS] = None,
     time: Annotated[str | None, column("Dates, or numbers that order the rows.")] = None,
     entity: Annotated[
@@ -81,7 +89,7 @@ def audit(
     from coverset._diagnostics.audit.outcomes import Claimed
     from coverset._diagnostics.planning import read_share
     from coverset._report.report import Report
-    from coverset.cli.answers import saved_columns
+    from coverset.cli.answers import saved_columns, target_of
     from coverset.cli.audited import (
         Audited,
         answered_again,
@@ -90,6 +98,7 @@ def audit(
         promise_of,
         read_calibration,
     )
+    from coverset.cli.frames import as_at_fit
     from coverset.cli.long import actuals, fitted_to, layout_of, open_beside, read_long
     from coverset.cli.tables import read_table
 
@@ -99,12 +108,12 @@ def audit(
     rows, saved = read_calibration(
         calibration, has_bounds=bool(lower or upper), has_labels=bool(labels)
     )
+    target = target or target_of(saved)
     layout = layout_of(saved, series, time, cutoff, target)
     expected = [target, lower, upper, labels]
     past = read_long(history, layout, decimal) if history else None
     source = read_table(open_beside(past, table, expected, layout, decimal))
-    if saved is not None and saved._schema is not None:
-        source.years = {source.find(str(n)): one for n, one in saved._schema.years.items()}
+    source = as_at_fit(source, saved._schema if saved else None)
     if saved is not None and "pred" in saved.columns:
         pred = pred or source.find(saved_columns(saved, "pred")[0])
     layout = fitted_to(layout, source)

@@ -174,8 +174,9 @@ def fit(
     ):
         checks = model.set_params(verbose=report)._fit_checked(X, y, alpha, options)
     model.set_params(verbose=False)
-    model._fitted.schema = replace(describe_inputs(rows, X), levels=model._fitted.schema.levels)
     model._fitted.targets = [name.strip() for name in targets]
+    schema = describe_inputs(rows, X, targets if task == "regression" else ())
+    model._fitted.schema = replace(schema, levels=model._fitted.schema.levels)
     model.save(output)
     first = next(iter(checks.values()))
     trained = model.estimator_

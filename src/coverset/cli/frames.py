@@ -1,6 +1,6 @@
 """Rebuild from a file's columns the frame that a saved estimator was fitted on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -27,15 +27,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def describe_inputs(table: Table, X: pl.DataFrame) -> Inputs:
-    """What `model_frame` needs to read later files as the features `X` were read from `table`."""
+def describe_inputs(table: Table, X: pl.DataFrame, numbers: Iterable[str] = ()) -> Inputs:
+    """What it takes to read later files as the features `X`, and other `numbers`, were read."""
     inputs = replace(Inputs.of(X), blanks=None, amounts=find_amounts(table, X))
-    for name in X.select(pl.selectors.numeric()).columns:
+    for name in (*X.select(pl.selectors.numeric()).columns, *numbers):
         if (cells := table.column(name)).dtype == pl.String:
             mark = table.convention(name, "number")
             if mark == "comma" or cells.str.contains(",").any():
                 inputs.conventions[name] = mark
     return inputs
+
+
+def as_at_fit(table: Table, inputs: Inputs | None) -> Table:
+    """A table whose truths and features are read by the marks and dates that a model saved."""
+    if inputs is None:
+        return table
+    return replace(
+        table,
+        conventions={table.find(str(name)): one for name, one in inputs.conventions.items()},
+        years={table.find(str(name)): one for name, one in inputs.years.items()},
+    )
 
 
 def model_frame(table: Table, inputs: Inputs, *, is_builtin: bool = False) -> ArrayLike:

@@ -15,6 +15,7 @@ from coverset._tables.keys import Keys
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
 from coverset.cli.audited import Audited, answered_again, doubt_target
+from coverset.cli.frames import as_at_fit
 from coverset.cli.tables import Table
 
 
@@ -33,6 +34,7 @@ def read_log(
 ) -> Log:
     """Each row's value, and the level that they promise."""
     promise, others = None, 0
+    log = as_at_fit(log, saved._schema if saved else None)
     log = replace(log, percent_points="percent_points" in columns)
     named = {role: columns.get(role) for role in ("lower", "upper", "labels")}
     if "target" in columns:

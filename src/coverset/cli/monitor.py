@@ -79,6 +79,7 @@ def monitor(
     """
     from coverset._diagnostics.monitors.coverage import LONG_RUN
     from coverset._guarantees.combinations import given
+    from coverset.cli.answers import target_of
     from coverset.cli.audited import promise_of, read_calibration
     from coverset.cli.log_entities import entities_in, found_key, key_of, likely_key
     from coverset.cli.log_rows import ids_from_cells, named_ids
@@ -95,6 +96,17 @@ def monitor(
     columns: dict[str, object] = (
         kept.columns if kept else {role: name for role, name in named.items() if name}
     )
+    if calibration is None and "calibration" in columns:
+        calibration = str(columns["calibration"])
+        if not Path(calibration).exists():
+            raise cs.InputError("calibration", f"is needed again, as {calibration} is gone.")
+    calibration_rows, saved = read_calibration(
+        calibration,
+        has_bounds="lower" in columns or "upper" in columns,
+        has_labels="labels" in columns,
+    )
+    if saved is not None and not {"target", "watch"} & {*columns}:
+        columns["target"] = target_of(saved)
     if ("target" in columns) == ("watch" in columns):
         raise cs.InputError("target", "watches coverage, and --watch watches a column. Give one.")
     stray = given(reference=reference)
@@ -108,15 +120,6 @@ def monitor(
 
     names = [str(columns[role]) for role in named if role in columns]
     log = read_table(table, expects=names, decimal=decimal)
-    if calibration is None and "calibration" in columns:
-        calibration = str(columns["calibration"])
-        if not Path(calibration).exists():
-            raise cs.InputError("calibration", f"is needed again, as {calibration} is gone.")
-    calibration_rows, saved = read_calibration(
-        calibration,
-        has_bounds="lower" in columns or "upper" in columns,
-        has_labels="labels" in columns,
-    )
     values, rows, level, promise, others = read_log(
         log, columns, alpha or getattr(kept, "alpha", None), saved
     )

@@ -262,7 +262,8 @@ class Table:
 
         Amounts may be labels, as 1.25 beta is, so what they show comes before what is told.
         """
-        source, saved, cells = self.source, self.conventions.get(name), self.column(name).cast(str)
+        source, cells = self.source, self.column(name).cast(str)
+        saved = self.conventions.get(name, self.conventions.get(cells.name))
         usual = source.usual_mark if kind == "number" else ""
         if (told := source.decimal if usual else None) and not has_units:
             return told

@@ -38,7 +38,8 @@ def update(
     """
     from coverset._core.errors import muted
     from coverset._core.files import atomic_path
-    from coverset.cli.answers import Question, load_predictor
+    from coverset.cli.answers import Question, load_predictor, target_of
+    from coverset.cli.frames import as_at_fit
     from coverset.cli.inputs import read_input
     from coverset.cli.tables import read_table
     from coverset.cli.truths import with_truths
@@ -51,11 +52,11 @@ def update(
             f"{saved} holds a {type(model).__name__}, and no model from `fit`. To adapt the "
             "predictions of your own model, use `coverset replay`."
         )
-    if not isinstance(column := target or model.columns.get("target"), str):
-        raise cs.InputError("target", "is missing: name the column that holds it.")
+    column = target or target_of(model)
     levels = alpha or model._adapted_levels or [0.1]
     question = Question.of(model, model._request(levels[:1], None))
     rows = read_table(table, expects=[column, *question.expected_columns()], decimal=decimal)
+    rows = as_at_fit(rows, model._schema)
     known = model._known_labels("y")
     kind: Literal["numbers", "labels"] = "labels" if known else "numbers"
     rows = with_truths(rows, [column], kind, known, skip=True)
