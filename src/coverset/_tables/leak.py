@@ -21,6 +21,10 @@ _FEWEST_PAIRS = 3  # of equal rows that chance would make
 _LEAST_VARIETY = 19  # distinct truths, plus changes from one to the next: ten unlike truths have it
 
 
+class LeakError(ValueError):
+    """Some of the rows were trained on."""
+
+
 @dataclass(eq=False)
 class TrainingRows(Saveable, tag="TrainingRows"):
     """A sketch of the rows that trained a model, features and target together.
@@ -104,7 +108,7 @@ class TrainingRows(Saveable, tag="TrainingRows"):
         has_run = np.isin(self.runs, runs, assume_unique=True).any()
         total = [int(given.sum())] if self.is_summed else batch_hash(given, self.hasher(y))
         if self.has_many_of(distinct(given)) or has_run or set(total) & set(self.totals):
-            raise ValueError(
+            raise LeakError(
                 f"Among these {len(given):,} rows are rows that `fit` trained on. A model errs "
                 f"less on those, so this leak would overstate its coverage. {remedy}"
             )

@@ -83,7 +83,7 @@ def audit(
 
     With a saved file as --calibration, it audits any of coverset's answers, such as flags.
     """
-    from coverset._core.errors import InputError, muted
+    from coverset._core.errors import InputError, muted, warn
     from coverset._diagnostics.audit.examine import counted_together
     from coverset._diagnostics.audit.inputs import measure
     from coverset._diagnostics.audit.outcomes import Claimed
@@ -95,6 +95,7 @@ def audit(
         answered_again,
         cells_of,
         doubt_target,
+        leak_in,
         promise_of,
         read_calibration,
     )
@@ -188,6 +189,9 @@ def audit(
             origin="effect" if saved and saved._judged_with else "fit" if is_model else "calibrate",
         )
     report = Report(**vars(measured))
+    if leak := leak_in(source, y, saved):
+        warn(leak)
+        report.notes.insert(0, leak)
     if saved is not None and not (report.levels or saved._layout):
         pred = found.pred if found else None
         levels = _other_levels(source, report._counted, saved, target, pred, report.notes)

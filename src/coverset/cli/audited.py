@@ -21,7 +21,9 @@ from coverset._results.intervals import Intervals
 from coverset._results.result import CLASS_RATE, Result
 from coverset._results.sets import Sets
 from coverset._rules.cells import Cells
+from coverset._tables.leak import LeakError
 from coverset._tables.long import Layout, LongTable
+from coverset._tables.rows import take_rows
 from coverset._tables.spelling import column_key
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import (
@@ -34,12 +36,13 @@ from coverset.cli.answers import (
     inert,
     load_predictor,
 )
+from coverset.cli.frames import model_frame
 from coverset.cli.inputs import read_input
 from coverset.cli.long import date_alike, history_frame, long_frame, naming_files
 from coverset.cli.options import as_number
 from coverset.cli.tables import Table
 
-_COMPARED_ROWS = 1000
+_COMPARED_ROWS, _SEARCHED_ROWS = 1000, 20_000
 _LEVEL = r"_(0\.\d+|\d(?:\.\d+)?e-\d+)"
 
 
@@ -236,6 +239,20 @@ def doubt_target(table: Table, target: str, saved: Predictor | None) -> None:
             f"The file of --calibration predicts {own!r}, which {table.source.name} also has, but "
             f"--target names {target!r}. Check that this column holds the truths."
         )
+
+
+def leak_in(table: Table, y: ArrayLike, saved: Predictor | None) -> str | None:
+    """What to say if a saved model trained on these rows, as far as they hold its features."""
+    if saved is None or saved._schema is None:
+        return None
+    first = np.arange(min(len(table), _SEARCHED_ROWS))
+    try:
+        with muted():
+            X = model_frame(table.take(first), saved._schema, is_builtin=saved._reads_any_frame)
+            saved._require_unseen(X, take_rows(y, first))
+    except ValueError as error:
+        return str(error) if isinstance(error, LeakError) else None
+    return None
 
 
 def _levels(table: Table, columns: dict[str, str]) -> dict[float | None, dict[str, str]]:
