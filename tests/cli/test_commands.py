@@ -303,6 +303,11 @@ def test_later_commands_know_the_targets_name_and_decimal_mark(run):
     told = json.loads(run("monitor log.csv -t sold --decimal point --json").out)["coverage"]
     assert told > 0.7
     assert json.loads(run("monitor log.csv --calibration m.cset --json").out)["coverage"] == told
+    for options in ("-t sold --decimal point", ""):
+        run(f"monitor log.csv --state w.cset {options}")
+    shown = " ".join(run("inspect w.cset").out.split())
+    assert "Promised: 90%" in shown
+    assert "identity" not in shown
     assert f"{told:.1%} covered" in run("audit log.csv --calibration m.cset").out
     assert json.loads(run("update m.cset new.csv --json").out)["their_coverage"] == told
     assert "--target is missing" in run("audit log.csv", 2).err

@@ -31,10 +31,8 @@ def describe_inputs(table: Table, X: pl.DataFrame, numbers: Iterable[str] = ()) 
     """What it takes to read later files as the features `X`, and other `numbers`, were read."""
     inputs = replace(Inputs.of(X), blanks=None, amounts=find_amounts(table, X))
     for name in (*X.select(pl.selectors.numeric()).columns, *numbers):
-        if (cells := table.column(name)).dtype == pl.String:
-            mark = table.convention(name, "number")
-            if mark == "comma" or cells.str.contains(",").any():
-                inputs.conventions[name] = mark
+        if mark := table.mark_to_save(name):
+            inputs.conventions[name] = mark
     return inputs
 
 

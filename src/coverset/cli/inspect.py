@@ -6,6 +6,7 @@ from typer import Option
 
 import coverset as cs
 from coverset.cli import options as opt
+from coverset.cli.monitor import findings
 from coverset.cli.output import show
 
 
@@ -22,6 +23,9 @@ def inspect(
     facts: dict[str, object] = {"holds": type(found).__name__}
     if isinstance(found, Predictor):
         facts |= found.describe(alpha=alpha, delta=delta)
+    elif not as_json and isinstance(found, cs.CoverageMonitor | cs.ExchangeabilityMonitor):
+        named = {role: name for role, name in found.columns.items() if isinstance(name, str)}
+        facts |= {"columns": named, **findings(found)}
     elif hasattr(found, "describe"):  # a stream or a monitor, whose level is fixed
         facts |= found.describe()
     show(facts, as_json)

@@ -1,5 +1,6 @@
 """Read what `coverset monitor` counts in a log."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
 from coverset.cli.audited import Audited, answered_again, doubt_target
 from coverset.cli.frames import as_at_fit
-from coverset.cli.tables import Table
+from coverset.cli.tables import Doubt, Table
 
 
 class Log(NamedTuple):
@@ -32,10 +33,13 @@ class Log(NamedTuple):
 def read_log(
     log: Table, columns: dict[str, Any], alpha: float | None, saved: Predictor | None
 ) -> Log:
-    """Each row's value, and the level that they promise."""
+    """Each row's value, and the level that they promise. `columns` learn its decimal mark."""
     promise, others = None, 0
     log = as_at_fit(log, saved._schema if saved else None)
     log = replace(log, percent_points="percent_points" in columns)
+    own = log.find(columns.get("watch") or columns["target"])
+    if "decimal" in columns:
+        log.conventions = {**log.conventions, own: columns["decimal"]}
     named = {role: columns.get(role) for role in ("lower", "upper", "labels")}
     if "target" in columns:
         doubt_target(log, columns["target"], saved)
@@ -68,6 +72,9 @@ def read_log(
             raise log.error(None, None, problem)
         values = np.where(counted, outcomes.covered, np.nan)
         promise, others = outcomes.guarantee, np.isnan(values).sum() - outcomes.missing
+    if own and "decimal" not in columns and log.kind(own) == "number":
+        with suppress(Doubt):  # labels may look like numbers
+            columns |= {"decimal": mark} if (mark := log.mark_to_save(own)) else {}
     rows = np.flatnonzero(~np.isnan(values))
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]

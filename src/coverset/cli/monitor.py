@@ -175,11 +175,7 @@ def monitor(
     facts = {"new_rows": watcher.steps - before, "waiting_rows": len(log) - len(rows) - others}
     facts |= {"rows_outside_the_promise": others} if others else {}
     facts["skipped_as_counted"] = len(rows) - facts["new_rows"]
-    described = watcher.describe()
-    if isinstance(watcher, cs.CoverageMonitor):  # as coverage, beside the coverage measured
-        described |= {"promised": 1 - watcher.alpha, "tolerated": 1 - watcher.tolerated}
-    shown = {name: fact for name, fact in described.items() if name not in ("holds", "columns")}
-    show({"alarm": watcher.alarm, **facts, **(shown if as_json else _for_reading(shown))}, as_json)
+    show({"alarm": watcher.alarm, **facts, **findings(watcher, as_json=as_json)}, as_json)
     if watcher.alarm:
         is_pooled = isinstance(watcher, cs.EntityMonitor) and watcher.bets <= watcher.steps / 2
         if saved is not None and not is_pooled and _has_entities(promise_of(saved, level, log)):
@@ -199,8 +195,13 @@ def _has_entities(promise: "Guarantee") -> bool:
     return any(case.details.get("entity_size", 1) > 1 for case in cases)
 
 
-def _for_reading(facts: dict[str, object]) -> dict[str, object]:
-    """What was measured beside what it is held to, less what only a program needs."""
+def findings(watcher: "Watcher", *, as_json: bool = False) -> dict[str, object]:
+    """What was measured beside what it is held to. Only JSON has what only a program needs."""
+    facts = {k: fact for k, fact in watcher.describe().items() if k not in ("holds", "columns")}
+    if isinstance(watcher, cs.CoverageMonitor):  # as coverage, beside the coverage measured
+        facts |= {"promised": 1 - watcher.alpha, "tolerated": 1 - watcher.tolerated}
+    if as_json:
+        return facts
     first = ("rows", "coverage", "coverage_bounds", "promised", "tolerated")
     facts = {name: facts[name] for name in (*first, *facts) if name in facts}
     spare = ["log_evidence", *["cells"] * (facts.get("cells") == 1)]

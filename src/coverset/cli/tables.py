@@ -291,6 +291,13 @@ class Table:
         problem = f"{text!r} {DOUBTS[kind]}. {_REMEDIES[kind]}"
         raise Doubt(str(self.error(name, cells.index_of(text), problem)))
 
+    def mark_to_save(self, name: str) -> Convention:
+        """The decimal mark of a column of numbers, if a later file may need it."""
+        if (cells := self.column(name)).dtype != pl.String:
+            return ""
+        mark = self.convention(name, "number")
+        return mark if mark == "comma" or cells.str.contains(",").any() else ""
+
     def years_of(self, name: str) -> Years:
         """How to read two-digit years in a column of dates: as was saved, or as it shows."""
         if saved := self._saved_years(name):
