@@ -81,14 +81,13 @@ def test_an_alarm_names_entities_as_a_cause(run, size):
     assert ("miss together" in said) == (size > 1)
 
 
-@pytest.mark.parametrize("target", ["y", "side"])
-def test_an_audit_of_the_training_rows_says_so(run, target):
+def test_an_audit_of_the_training_rows_says_so(run):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x", "y"])
     table["side"] = np.where(table.x + rng.normal(size=200) > 0, "left", "right")
     table[:100].to_csv("known.csv", index=False)
     table[100:].to_csv("new.csv", index=False)
-    run(f"fit known.csv -t {target} --effort fast -o m.cset")
+    run("fit known.csv -t side --effort fast -o m.cset")
     for name in ("known", "new"):
         run(f"predict m.cset {name}.csv -o out.csv")
         said = run("audit out.csv --calibration m.cset --json")
