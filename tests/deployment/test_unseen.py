@@ -7,6 +7,8 @@ from deployment.tables import OnX, fast, plain, series, visits
 from support import run_command
 
 import coverset as cs
+from coverset._core.errors import warn
+from coverset._schemes.settings import ALONE
 
 
 def homes(rows, seed):
@@ -133,3 +135,8 @@ def test_a_fit_says_once_how_it_reads_a_column_though_each_part_has_its_own_exam
     with pytest.warns(cs.CoverageWarning) as caught:
         fits[kind]()
     assert [one.filename for one in caught if "is read as" in str(one.message)] == [__file__]
+
+
+def test_a_workers_warning_keeps_its_class():
+    with pytest.warns(cs.UnitsWarning, match="grams"):
+        ALONE.map(lambda unit: warn(unit, cs.UnitsWarning), ["grams"], 1, "folds")

@@ -41,28 +41,33 @@ class UnitsWarning(CoverageWarning):
 
 class _Remark(str):
     topic: str
+    kind: type[CoverageWarning]
 
 
-def about(topic: str, message: str) -> str:
+def about(topic: str, message: str, kind: type[CoverageWarning] = CoverageWarning) -> _Remark:
     """A message that repeats any other on its topic, though they quote different cells."""
     remark = _Remark(message)
-    remark.topic = topic
+    remark.topic, remark.kind = topic, kind
     return remark
 
 
 def warn(message: str, kind: type[CoverageWarning] = CoverageWarning) -> None:
-    """Raise a `CoverageWarning` that points at the caller's own line."""
+    """Raise a `CoverageWarning` that points at the caller's own line.
+
+    A message that `muted` gathered keeps its kind.
+    """
+    remark = message if isinstance(message, _Remark) else about(message, message, kind)
     if (unsaid := _UNSAID.get()) is not None:
-        unsaid.append(message)
+        unsaid.append(remark)
         return
     if (said := _SAID.get()) is not None:
-        if (topic := getattr(message, "topic", message)) in said:
+        if remark.topic in said:
             return
-        said.add(topic)
+        said.add(remark.topic)
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("coverset."):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, kind, stacklevel=depth)
+    warnings.warn(str(remark), remark.kind, stacklevel=depth)
 
 
 def warns_once(function: Callable[Given, Returned]) -> Callable[Given, Returned]:
