@@ -81,7 +81,7 @@ def test_an_alarm_names_entities_as_a_cause(run, size):
     assert ("miss together" in said) == (size > 1)
 
 
-def test_an_audit_of_the_training_rows_says_so(run):
+def test_an_audit_or_a_monitor_of_the_training_rows_says_so(run):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x", "y"])
     table["side"] = np.where(table.x + rng.normal(size=200) > 0, "left", "right")
@@ -92,3 +92,6 @@ def test_an_audit_of_the_training_rows_says_so(run):
         run(f"predict m.cset {name}.csv -o out.csv")
         said = run("audit out.csv --calibration m.cset --json")
         assert ("`fit` trained" in said.err) == ("`fit` trained" in said.out) == (name == "known")
+        assert ("`fit` trained" in run("monitor out.csv --calibration m.cset").err) == (
+            name == "known"
+        )

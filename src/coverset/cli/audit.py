@@ -189,7 +189,7 @@ def audit(
             origin="effect" if saved and saved._judged_with else "fit" if is_model else "calibrate",
         )
     report = Report(**vars(measured))
-    if leak := leak_in(source, y, saved):
+    if leak := leak_in(source, target, saved):
         warn(leak)
         report.notes.insert(0, leak)
     if saved is not None and not (report.levels or saved._layout):

@@ -11,6 +11,7 @@ import polars as pl
 import coverset as cs
 from coverset._core.arrays import Floats, first_true
 from coverset._core.errors import listed, muted, warn
+from coverset._core.inputs import Kind
 from coverset._core.labels import factorize
 from coverset._core.types import ArrayLike, Label, LabelArray
 from coverset._diagnostics.audit.forecasts import chosen_model, intervals_in
@@ -23,7 +24,6 @@ from coverset._results.sets import Sets
 from coverset._rules.cells import Cells
 from coverset._tables.leak import LeakError
 from coverset._tables.long import Layout, LongTable
-from coverset._tables.rows import take_rows
 from coverset._tables.spelling import column_key
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import (
@@ -241,15 +241,17 @@ def doubt_target(table: Table, target: str, saved: Predictor | None) -> None:
         )
 
 
-def leak_in(table: Table, y: ArrayLike, saved: Predictor | None) -> str | None:
+def leak_in(table: Table, target: str, saved: Predictor | None) -> str | None:
     """What to say if a saved model trained on these rows, as far as they hold its features."""
     if saved is None or saved._schema is None:
         return None
-    first = np.arange(min(len(table), _SEARCHED_ROWS))
+    head, known = table.take(slice(_SEARCHED_ROWS)), saved._known_labels("y")
+    targets = head.expand([target])
+    kind: Kind = "matrix" if targets[1:] else "labels" if known else "numbers"
     try:
         with muted():
-            X = model_frame(table.take(first), saved._schema, is_builtin=saved._reads_any_frame)
-            saved._require_unseen(X, take_rows(y, first))
+            X = model_frame(head, saved._schema, is_builtin=saved._reads_any_frame)
+            saved._require_unseen(X, read_input(head, "y", kind, targets, known, blank_ok=True))
     except ValueError as error:
         return str(error) if isinstance(error, LeakError) else None
     return None

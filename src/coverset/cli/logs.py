@@ -15,7 +15,7 @@ from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.keys import Keys
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
-from coverset.cli.audited import Audited, answered_again, doubt_target
+from coverset.cli.audited import Audited, answered_again, doubt_target, leak_in
 from coverset.cli.frames import as_at_fit
 from coverset.cli.tables import Doubt, Table
 
@@ -43,6 +43,8 @@ def read_log(
     named = {role: columns.get(role) for role in ("lower", "upper", "labels")}
     if "target" in columns:
         doubt_target(log, columns["target"], saved)
+        if leak := leak_in(log, columns["target"], saved):
+            warn(leak)
     if "watch" in columns:
         values = log.numbers(columns["watch"], blank_ok=True)
     elif found := Audited.find(log, columns["target"], saved, **named):
