@@ -51,6 +51,17 @@ def test_the_width_is_that_of_the_saved_model(fit):
     assert printed == pytest.approx(cs.mean_width(cs.load("m.cset").predict_interval(table)))
 
 
+def test_the_size_of_sets_is_that_of_the_sets_whose_coverage_is_printed(fit):
+    printed = fit("--drop shop,big", TABLE[:300].assign(y=(TABLE.x > TABLE.x.median()) * 1))
+    assert printed["mean_size"] >= printed["measured_coverage"]
+
+
+def test_update_names_several_targets_as_the_cause(fit, capsys):
+    fit("--drop shop -t y,x", TABLE[:60])
+    assert run_command("update m.cset t.csv") == 2
+    assert "several targets, 'y', 'x'" in capsys.readouterr().err
+
+
 def test_folds_say_how_they_read_the_columns(fit):
     assert fit("--cv 2")["categories"] == ["shop"]
 

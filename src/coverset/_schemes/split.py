@@ -126,9 +126,10 @@ def fit_and_check(
 ) -> tuple[Scheme, Found, Found, Targets]:
     """Answer a tenth of the rows, which neither train nor calibrate, and then put them to use.
 
-    It gives the final scheme; those answers; the ones whose sizes are the final scheme's; and their
-    targets. The check ignores `X_target`, whose rows have none. A split adds the rows to its
-    calibration, which can move a small table's threshold far. Folds train again.
+    It gives the final scheme; those answers; the ones whose sizes to report; and their targets.
+    The check ignores `X_target`, whose rows have none. A split adds the rows to its calibration,
+    which can move a small table's threshold far, so widths are the final scheme's. A set's size
+    bounds its coverage, so those two come from the same answers. Folds train again.
     """
     n, before, ask = len(rows.y), replace(settings, X_target=None), Question(alpha)
     rest, check = settings.holdout(rows).split(min(n // 10, _MOST_CHECK_ROWS))
@@ -149,7 +150,9 @@ def fit_and_check(
     # The final scheme has more rows, so its warnings are the ones to heed.
     ahead = rows.take(check).X if settings.X_target is None else settings.X_target
     last = final.answer(take_rows(ahead, np.arange(min(row_count(ahead), _MOST_CHECK_ROWS))), ask)
-    return final, found, last if isinstance(trial, Split) else found, rows.y[check]
+    is_paired = isinstance(problem, Classification) and settings.X_target is None
+    sized = last if isinstance(trial, Split) and not is_paired else found
+    return final, found, sized, rows.y[check]
 
 
 def held_count(size: float | None, n: int) -> int:

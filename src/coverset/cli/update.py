@@ -36,7 +36,7 @@ def update(
     Rows whose truth is blank are left out, and so are those that a log repeats from earlier ones.
     The model is not trained again.
     """
-    from coverset._core.errors import muted
+    from coverset._core.errors import listed, muted
     from coverset._core.files import atomic_path
     from coverset.cli.answers import Question, load_predictor, target_of
     from coverset.cli.frames import as_at_fit
@@ -51,6 +51,11 @@ def update(
         raise ValueError(
             f"{saved} holds a {type(model).__name__}, and no model from `fit`. To adapt the "
             "predictions of your own model, use `coverset replay`."
+        )
+    if isinstance(targets := model.columns.get("target"), list):
+        raise ValueError(
+            f"{saved} predicts several targets, {listed(targets)}, and `update` adapts one. Fit "
+            "again with the new rows, or fit a model for each target."
         )
     column = target or target_of(model)
     levels = alpha or model._adapted_levels or [0.1]
