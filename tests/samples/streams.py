@@ -36,7 +36,7 @@ SAMPLES = {
     ),
     "entity-monitor": (
         lambda: cs.EntityMonitor().update(y < 3, entities=np.arange(len(y)) // 2),
-        lambda saved: [saved.update([0, 0], entities=[k, k]).log_evidence for k in range(9)],
+        lambda saved: [saved.update([0] * 3, entities=[k, ~k, ~k]).log_evidence for k in range(9)],
     ),
     "exchangeability-monitor": (
         lambda: cs.ExchangeabilityMonitor(y[:60]).update(y[60:]),

@@ -190,8 +190,9 @@ define(
     ),
     entity_runs=Clause(
         "Ville 1939",
-        premise="each bet's expected share of misses, given the earlier ones, is at most "
-        "{tolerated_percent}, and the runs of one entity's rows are exchangeable",
+        premise="the entities are independent and alike, whatever their sizes and places in the "
+        "log, and each row's chance of a miss is at most {tolerated_percent}: over all entities "
+        "for a new one, and given the earlier bets for a known one",
     ),
     no_change=Clause(_VOVK_2005, premise="the values, any reference included, are exchangeable"),
 )

@@ -6,7 +6,7 @@ from typer import Option
 
 import coverset as cs
 from coverset.cli import options as opt
-from coverset.cli.monitor import findings
+from coverset.cli.monitor_state import findings
 from coverset.cli.output import show
 
 

@@ -8,19 +8,15 @@ from typer import Exit, Option
 
 import coverset as cs
 from coverset.cli import options as opt
+from coverset.cli.monitor_state import findings, load_state, require_same
 from coverset.cli.output import note, require_apart, show
 
 if TYPE_CHECKING:
     from coverset._core.types import ArrayLike
     from coverset._guarantees.guarantee import Guarantee
-
-    Watcher = cs.CoverageMonitor | cs.ExchangeabilityMonitor
+    from coverset.cli.monitor_state import Watcher
 
 _PICTURES = (".png", ".svg", ".pdf")
-_MISS_TOGETHER = (
-    "note: the rows of one new entity miss together, which can raise a false alarm. Sort the log "
-    "by entity and {}, or check with `coverset audit`."
-)
 
 
 def monitor(
@@ -81,7 +77,7 @@ def monitor(
     from coverset._guarantees.combinations import given
     from coverset.cli.answers import target_of
     from coverset.cli.audited import promise_of, read_calibration
-    from coverset.cli.log_entities import entities_in, found_key, key_of, likely_key
+    from coverset.cli.log_entities import choose_entities, doubt_of, entities_in
     from coverset.cli.log_rows import ids_from_cells, named_ids
     from coverset.cli.logs import read_log
     from coverset.cli.tables import read_table
@@ -92,7 +88,7 @@ def monitor(
         raise cs.InputError("plot", f"must end in one of {', '.join(_PICTURES)}.")
     named = {"target": target, "watch": watch, "lower": lower, "upper": upper, "labels": labels}
     named |= {"id": row_id, "time": time, "entity": entity}
-    kept = _load(state, named)
+    kept = load_state(state, named)
     columns: dict[str, object] = (
         kept.columns if kept else {role: name for role, name in named.items() if name}
     )
@@ -145,17 +141,11 @@ def monitor(
                 "errors as --watch instead or, for answers from before that, --calibration "
                 "with the number of rows that `coverset fit` printed."
             )
-        whose = str(columns.get("entity", ""))
-        is_by_row = whose.lower() == "none" and not log.find(whose)
-        key = None if is_by_row else key_of(saved, log, whose)
-        if not (kept or key or whose) and (found := likely_key(saved, log, str(columns["target"]))):
-            columns["likely_key"] = whose = found
-            note(f"note: the entity is in {found!r}. If not, give --entity none.")
-        kind = cs.EntityMonitor if key or (whose and not is_by_row) else cs.CoverageMonitor
+        kind, key = choose_entities(saved, log, columns, may_search=kept is None)
         watcher = _coverage_monitor(kind, kept, level, risk, calibration_rows, promise)
         if isinstance(watcher, cs.EntityMonitor):
             watcher._key = key
-    watcher = watcher if kept is None else _require_same(kept, watcher, state)
+    watcher = watcher if kept is None else require_same(kept, watcher, state)
 
     watcher.columns, before = columns, watcher.steps
     ids = None
@@ -164,7 +154,7 @@ def monitor(
     elif state is not None:
         ids = ids_from_cells(log, watcher, rows)[rows]
     if isinstance(watcher, cs.EntityMonitor):
-        entities, known = entities_in(log.take(rows), columns, watcher._key)
+        entities, known = entities_in(log, rows, columns, watcher._key)
         watcher.update(values[rows], entities=entities, known=known, ids=ids)
     else:
         watcher.update(values[rows], ids=ids)
@@ -176,58 +166,10 @@ def monitor(
     facts |= {"rows_outside_the_promise": others} if others else {}
     facts["skipped_as_counted"] = len(rows) - facts["new_rows"]
     show({"alarm": watcher.alarm, **facts, **findings(watcher, as_json=as_json)}, as_json)
+    if isinstance(watcher, cs.CoverageMonitor) and (doubt := doubt_of(watcher, saved, log, level)):
+        note(f"note: {doubt}")
     if watcher.alarm:
-        is_pooled = isinstance(watcher, cs.EntityMonitor) and watcher.bets <= watcher.steps / 2
-        if saved is not None and not is_pooled and _has_entities(promise_of(saved, level, log)):
-            note(_MISS_TOGETHER.format("name its column with --entity"))
-        elif (
-            type(watcher) is cs.CoverageMonitor
-            and "entity" not in columns
-            and (found := found_key(log, str(columns["target"])))
-        ):
-            note(_MISS_TOGETHER.format(f"give --entity {found!r}"))
         raise Exit(1)
-
-
-def _has_entities(promise: "Guarantee") -> bool:
-    """Whether any of its cases is about new entities of several rows."""
-    cases = getattr(promise, "cases", {"": promise}).values()
-    return any(case.details.get("entity_size", 1) > 1 for case in cases)
-
-
-def findings(watcher: "Watcher", *, as_json: bool = False) -> dict[str, object]:
-    """What was measured beside what it is held to. Only JSON has what only a program needs."""
-    facts = {k: fact for k, fact in watcher.describe().items() if k not in ("holds", "columns")}
-    if isinstance(watcher, cs.CoverageMonitor):  # as coverage, beside the coverage measured
-        facts |= {"promised": 1 - watcher.alpha, "tolerated": 1 - watcher.tolerated}
-    if as_json:
-        return facts
-    first = ("rows", "coverage", "coverage_bounds", "promised", "tolerated")
-    facts = {name: facts[name] for name in (*first, *facts) if name in facts}
-    spare = ["log_evidence", *["cells"] * (facts.get("cells") == 1)]
-    return {name: fact for name, fact in facts.items() if name not in spare}
-
-
-def _load(state: Path | None, named: dict[str, str | None]) -> "Watcher | None":
-    from coverset._tables.spelling import folded
-
-    if state is None or not state.exists():
-        return None
-    kept = cs.load(state)
-    if not isinstance(kept, cs.CoverageMonitor | cs.ExchangeabilityMonitor):
-        raise ValueError(f"{state} holds a {type(kept).__name__}. Give --state a new file name.")
-    if not kept.columns:  # saved from Python
-        kept.columns = {role: name for role, name in named.items() if name}
-    for role, name in named.items():
-        if name is not None and folded(name) != folded(kept.columns.get(role, "")):
-            raise cs.InputError(role, _differs(state))
-    if ("watch" in kept.columns) != isinstance(kept, cs.ExchangeabilityMonitor):
-        raise ValueError(f"{state} holds a {type(kept).__name__}, which these options do not fit.")
-    return kept
-
-
-def _differs(state: Path | None) -> str:
-    return f"is not what {state} began with. Leave it out, or begin again with a new --state."
 
 
 def _coverage_monitor(
@@ -251,14 +193,6 @@ def _coverage_monitor(
             "note: without --calibration a small calibration set is assumed, which slows the alarm."
         )
     return kind(alpha=alpha, false_alarm=false_alarm, calibration_rows=rows)
-
-
-def _require_same(kept: "Watcher", asked: "Watcher", state: Path | None) -> "Watcher":
-    """The kept monitor. Its promise would be void if its settings could change on the way."""
-    for name in ("alpha", "false_alarm", "calibration_rows"):
-        if getattr(kept, name, None) != getattr(asked, name, None):
-            raise cs.InputError(name.removesuffix("_rows"), _differs(state))
-    return kept
 
 
 def _draw(watcher: "Watcher", path: Path) -> None:

@@ -1,76 +1,45 @@
-"""Watch coverage in a log whose rows come entity by entity, and miss together."""
+"""Watch coverage in a log whose rows belong to entities, and miss together."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints, to_numpy
-from coverset._core.checks import as_vector
+from coverset._core.arrays import Bools, Floats, Ints, are_among, distinct
+from coverset._core.draws import id_keys, mix
 from coverset._core.types import ArrayLike
-from coverset._diagnostics.monitors.betting import from_every_start
 from coverset._diagnostics.monitors.coverage import CoverageMonitor, read_hits
+from coverset._diagnostics.monitors.entity_bets import RankBets, WindowBets, runs
 from coverset._guarantees.guarantee import Guarantee
-from coverset._storage.saveable import Saveable, State
-from coverset._tables.keys import read_keys
+from coverset._storage.saveable import State
+from coverset._tables.keys import Hashes, read_keys
 from coverset._tables.rows import shared_index
 from coverset._tables.structure.entities import EntityKey
 
-
-@dataclass(eq=False, repr=False)
-class RankBets(Saveable, tag="RankBets"):
-    """Bets that an entity is among the worst so far, by its share of misses.
-
-    Of exchangeable entities, the ranks among the earlier ones are independent and uniform (Vovk,
-    Nouretdinov and Gammerman 2003). So a bet on the worst share q may pay 1 - stake + stake / q,
-    and 1 - stake otherwise. Ties count against it.
-
-    Attributes
-    ----------
-    weight : float
-        Their part of the monitor's chance of a false alarm.
-    at_least : ndarray
-        How many entities missed at least 0, 1, ... 20 twentieths of their rows.
-    """
-
-    tails: tuple[float, ...] = (1 / 40, 1 / 20, 1 / 10)
-    stake: float = 0.9
-    weight: float = 1 / 3
-    accounts: Floats = field(default_factory=lambda: np.full(3, -np.inf))
-    at_least: Ints = field(default_factory=lambda: np.zeros(21, np.intp))
-
-    def bet(self, shares: Floats, least: float, head_start: float) -> Floats:
-        """The log wealth after each entity. One whose share is under `least` wins nothing."""
-        grades = (shares * (len(self.at_least) - 1)).astype(np.intp)
-        counts = self.at_least + np.cumsum(grades[:, None] >= np.arange(len(self.at_least)), axis=0)
-        p_values = np.where(
-            shares < least, 1, counts[np.arange(len(shares)), grades] / counts[:, 0]
-        )
-        payoffs = 1 - self.stake + self.stake * (p_values[:, None] <= self.tails) / self.tails
-        earlier, self.at_least = int(self.at_least[0]), counts[-1].copy()
-        path, self.accounts = from_every_start(np.log(payoffs), self.accounts, earlier, head_start)
-        return path
+_KINDS = 3  # of bets, which have equal parts of the risk
+_SAMPLE = 200  # known entities stand for all once their mean is as sure as that of so many draws
+_SAVED = ("ranks", "windows", "met", "runs_bet", "latest", "key")
 
 
 class EntityMonitor(CoverageMonitor, tag="EntityMonitor"):
-    """A `CoverageMonitor` for rows that come in runs of one entity, such as a patient's visits.
+    """A `CoverageMonitor` for entities with several rows, such as patients with their visits.
 
-    A run is one bet, on its share of misses, so its rows may depend on each other in any way. A
-    few such bets prove little, so runs of several rows also bet on their rank among the earlier
-    ones. That finds a few in a row that are mostly missed, where hardly any were before. The
-    evidence is the larger of the two, each weighted by its part of `false_alarm`.
+    The rows of a new entity may depend on each other in any way, and come in any order, as no
+    stake rides twice on one entity's luck. It bets on the share of misses in each entity's first
+    run of rows, on that share's rank among the earlier ones, and on every entity's share in windows
+    of the log. The evidence is the largest of these, each weighted by its part of `false_alarm`.
 
     The parameters are those of `CoverageMonitor`, with entities as `calibration_rows`.
 
     Examples
     --------
     >>> monitor = EntityMonitor(alpha=0.1)
-    >>> monitor.update([False] * 50, entities=["Ann"] * 50).alarm
+    >>> monitor.update([False] * 50, entities=["Ann", "Bob"] * 25).alarm
     False
     """
 
-    _described = (*CoverageMonitor._described, "bets")
+    _described = (*CoverageMonitor._described, "entities")
     _key: EntityKey | None = None  # by which the command line tells the model's own entities
 
     def __init__(
@@ -84,7 +53,11 @@ class EntityMonitor(CoverageMonitor, tag="EntityMonitor"):
         super().__init__(
             alpha=alpha, false_alarm=false_alarm, calibration_rows=calibration_rows, cells=cells
         )
-        self._ranks, self._bets_made = RankBets(), 0
+        self._ranks, self._windows = RankBets(), WindowBets()
+        self._met: Hashes = np.empty(0, np.int64)
+        self._runs_bet = 0
+        # The latest log wealth of the bets on runs, on ranks and on each size of window.
+        self._latest = np.append([0.0, 0.0], np.full(len(self._windows.sizes), -np.inf))
 
     def update(
         self,
@@ -94,54 +67,83 @@ class EntityMonitor(CoverageMonitor, tag="EntityMonitor"):
         known: ArrayLike | None = None,
         ids: ArrayLike | None = None,
     ) -> Self:
-        """Count some outcomes, oldest first. Give a run whole: each call begins a new one.
+        """Count some outcomes, oldest first. An entity may come back in any later call.
 
         Parameters
         ----------
         covered, ids
             As for `CoverageMonitor`.
         entities : array-like, optional
-            Whose each row is. A row without one is a run by itself.
-        known : array-like of bool, optional
-            Which rows are of entities that the model was fitted on. Those are no draw from a
-            population, so their rows bet one by one, with the entities taken in turn.
+            Whose each row is. A row without one is an entity by itself.
+        known : array-like, optional
+            The entities that the model was fitted on, whose promise is for the average row. They
+            count as new until 200 N / (200 + N) of the N have been met. From then on each of their
+            runs bets or, where so many follow one another, each row, with the entities in turn.
         """
         hits = read_hits(covered)
-        shared_index(covered=covered, entities=entities, known=known)
-        labels, codes = read_keys("entities", [None] * len(hits) if entities is None else entities)
-        if None in labels:
-            codes = np.where(codes == labels.index(None), -1 - np.arange(len(hits)), codes)
-        is_known = to_numpy(as_vector("known", 0 * hits if known is None else known)) > 0
+        shared_index(covered=covered, entities=entities)
+        hashes, is_blank = _hashed("entities", [None] * len(hits) if entities is None else entities)
+        population = distinct(hashes[:0] if known is None else _hashed("known", known)[0])
         rows = self._uncounted(np.arange(len(hits)), ids, covered=covered)
         if len(rows):
-            path = self._path(1 - hits[rows], codes[rows], is_known[rows])
+            own = mix(-1 - self.steps - np.arange(len(rows)))
+            hashes = np.where(is_blank[rows], own, hashes[rows])
+            path = self._path(1 - hits[rows], hashes, population)
             self._evidence.extend(path, math.log(self.threshold))
             self._evidence.covered += int(hits[rows].sum())
         return self
 
-    def _path(self, misses: Floats, entities: Ints, is_known: Bools) -> Floats:
-        """The log evidence after each row. It moves at the last row of a bet."""
-        path, weight = np.full(len(misses), np.nan), self._ranks.weight
-        is_last = np.append(entities[1:] != entities[:-1], True)
-        in_turn = misses.copy()
-        in_turn[is_known] = misses[is_known][_in_turn(entities[is_known])]
-        ends, shares, _ = _runs(in_turn, is_last | is_known)
-        for part in self._blocks(len(ends)):
-            wealth, self._evidence.accounts = self._bet_after(self._bets_made, shares[part])
-            path[ends[part]] = wealth + math.log1p(-weight)
-            self._bets_made += len(wealth)
-        ends, shares, sizes = _runs(misses, is_last)
-        ends, shares, least = ends[sizes > 1], shares[sizes > 1], (1 + self.tolerated) / 2
-        for part in self._blocks(len(ends)):
-            wealth = self._ranks.bet(shares[part], least, self._evidence.bets.head_start)
-            path[ends[part]] = np.maximum(path[ends[part]], wealth + math.log(weight))
-        path = np.append(self.log_evidence, path)
-        return path[np.maximum.accumulate(np.arange(len(path)) * ~np.isnan(path))][1:]
+    def _path(self, misses: Floats, entities: Hashes, known: Hashes) -> Floats:
+        """The log evidence after each row. A bet moves it at its last row."""
+        ends, shares, sizes = runs(misses, is_last := np.append(np.diff(entities) != 0, True))
+        is_first, is_known = self._meet(entities[ends]), are_among(entities, known)
+        enough = _SAMPLE * len(known) / (_SAMPLE + len(known))
+        is_known &= are_among(known, self._met).sum() >= enough
+        is_bet = is_first | is_known[ends]
+        is_bet[0] &= entities[0] not in self._windows.entities[-1:]  # that run has had its bet
+        order, is_spread = _in_turn(entities, is_known, enough)
+        own_ends, own_shares, _ = runs(misses[order], is_last | is_spread)
+        is_bet = (is_bet.repeat(sizes) | is_spread)[own_ends]
+        is_ranked = is_first & (sizes > 1)
+        unless_known = np.where(is_known, self.tolerated, misses)  # which neither wins nor loses
+        bets = [
+            (own_ends[is_bet], self._on_shares(own_shares[is_bet])),
+            (ends[is_ranked], self._on_ranks(shares[is_ranked])),
+            *self._windows.bet(unless_known, entities, self.steps, self.tolerated),
+        ]
+        path, latest = np.full(len(misses), -np.inf), []
+        for before, (rows, wealth) in zip(self._latest, bets, strict=True):
+            latest.append((held := np.append(before, wealth))[-1])
+            np.maximum(path, held.repeat(np.diff(rows, prepend=0, append=len(path))), out=path)
+        self._latest = np.array(latest)
+        return np.asarray(path - math.log(_KINDS))
+
+    def _meet(self, entities: Hashes) -> Bools:
+        """Which runs are the first of their entities. Those count as met from here on."""
+        is_first = np.zeros(len(entities), bool)
+        is_first[np.unique(entities, return_index=True)[1]] = True
+        is_first &= ~are_among(entities, self._met)
+        if is_first.any():
+            self._met = distinct(np.append(self._met, entities[is_first]))
+        return is_first
+
+    def _on_shares(self, shares: Floats) -> Floats:
+        path = np.empty(len(shares))
+        for part in self._blocks(len(shares)):
+            path[part], self._evidence.accounts = self._bet_after(self._runs_bet, shares[part])
+            self._runs_bet += len(shares[part])
+        return path
+
+    def _on_ranks(self, shares: Floats) -> Floats:
+        path, least = np.empty(len(shares)), (1 + self.tolerated) / 2
+        for part in self._blocks(len(shares)):
+            path[part] = self._ranks.bet(shares[part], least, self._evidence.bets.head_start)
+        return path
 
     @property
-    def bets(self) -> int:
-        """How many runs, and rows of known entities, have been bet on."""
-        return self._bets_made
+    def entities(self) -> int:
+        """How many different ones have been counted."""
+        return len(self._met)
 
     @property
     def guarantee(self) -> Guarantee:
@@ -149,34 +151,44 @@ class EntityMonitor(CoverageMonitor, tag="EntityMonitor"):
         return replace(super().guarantee, clauses=("monitor", "entity-runs"))
 
     def _state(self) -> State:
-        return super()._state() | {"ranks": self._ranks, "bets": self._bets_made, "key": self._key}
+        return super()._state() | {name: getattr(self, f"_{name}") for name in _SAVED}
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         monitor = super()._from_state(state)
-        monitor._ranks, monitor._bets_made = state["ranks"], int(state["bets"])
-        monitor._key = state["key"]
+        for name in _SAVED:
+            setattr(monitor, f"_{name}", state[name])
+        held = min(monitor.steps, max((windows := monitor._windows).sizes))
+        if monitor._latest.shape != (2 + len(windows.sizes),) or windows.misses.shape != (held,):
+            raise ValueError("A monitor's windows must match its steps.")
         return monitor
 
 
-def _runs(misses: Floats, is_last: Bools) -> tuple[Ints, Floats, Ints]:
-    """The last row of each run, its share of misses, and its size."""
-    sizes = np.diff(ends := np.flatnonzero(is_last), prepend=-1)
-    return ends, np.diff(misses.cumsum()[ends], prepend=0) / sizes, sizes
+def _hashed(name: str, entities: ArrayLike) -> tuple[Hashes, Bools]:
+    """A hash of each row's entity, which is the same in every call, and which rows have none."""
+    labels, codes = read_keys(name, entities)
+    names = np.array([one if isinstance(one, float) else str(one) for one in labels], dtype=object)
+    return id_keys(names)[codes], np.array([one is None for one in labels], bool)[codes]
 
 
-def _in_turn(entities: Ints) -> Ints:
-    """An order that spreads each run evenly over its pass, which ends when an entity comes again.
+def _in_turn(entities: Hashes, is_known: Bools, enough: float) -> tuple[Ints, Bools]:
+    """An order that spreads the runs of known entities evenly over a pass, and the rows it moves.
 
-    A log that is sorted by entity is one pass. One in order of time has many, and keeps its order.
+    A pass ends when it holds `enough` entities and one comes again, so a log that is sorted by
+    entity is one. A last pass of fewer stays as it is, as the luck of a few is not that of all.
     """
+    order, is_spread = np.arange(len(entities)), np.zeros(len(entities), bool)
+    rows, entities = np.flatnonzero(is_known), entities[is_known]
     starts = np.flatnonzero(np.diff(entities, prepend=entities[:1] - 1))
-    sizes, passes, met = np.diff(starts, append=len(entities)), [0], set[int]()
-    for entity in entities[starts].tolist():
-        passes.append(passes[-1] + (is_back := entity in met))
-        if is_back:
+    sizes, passes, met = np.diff(starts, append=len(entities)), np.zeros_like(starts), set[int]()
+    for run, entity in enumerate(entities[starts].tolist()):
+        if len(met) >= enough and entity in met:
+            passes[run] = 1
             met.clear()
         met.add(entity)
-    runs = np.arange(len(starts)).repeat(sizes)
-    turns = np.arange(len(entities)) - starts[runs] + runs / max(len(starts), 1)
-    return np.lexsort([turns / sizes[runs], np.array(passes[1:])[runs]])
+    passes, run_of = passes.cumsum(), np.arange(len(starts)).repeat(sizes)
+    places = (np.arange(len(starts)) - passes.searchsorted(passes)) / np.bincount(passes)[passes]
+    turns = (np.arange(len(entities)) - starts[run_of] + places[run_of]) / sizes[run_of]
+    is_spread[rows] = is_full = ((passes < passes[-1:]) | (len(met) >= enough))[run_of]
+    order[rows] = rows[np.lexsort([is_full * turns, passes[run_of]])]
+    return order, is_spread
