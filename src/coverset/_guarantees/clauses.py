@@ -188,5 +188,11 @@ define(
         premise="each row's chance of a miss, given the earlier rows, is at most "
         "{tolerated_percent}",
     ),
+    entity_runs=Clause(
+        "Ville 1939",
+        premise="the entities are independent and alike, whatever their sizes and places in the "
+        "log, and each row's chance of a miss is at most {tolerated_percent}: over all entities "
+        "for a new one, and given the earlier bets for a known one",
+    ),
     no_change=Clause(_VOVK_2005, premise="the values, any reference included, are exchangeable"),
 )

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from coverset.cli import options as opt
-from coverset.cli.options import Decimal, Delta, Seed, TableFile, Target, column
+from coverset.cli.options import Decimal, Delta, Seed, TableFile, column
 from coverset.cli.output import note, require_apart, say
 
 if TYPE_CHECKING:
@@ -27,7 +27,15 @@ _OTHER_ANSWERS = (
 
 def audit(
     table: TableFile,
-    target: Target,
+    target: Annotated[
+        str | None,
+        Option(
+            "--target",
+            "-t",
+            metavar="COLUMN",
+            help="The true values, unless a saved file names them.",
+        ),
+    ] = None,
     by: Annotated[list[str] | None, _COLUMNS] = None,
     time: Annotated[str | None, column("Dates, or numbers that order the rows.")] = None,
     entity: Annotated[
@@ -75,21 +83,23 @@ def audit(
 
     With a saved file as --calibration, it audits any of coverset's answers, such as flags.
     """
-    from coverset._core.errors import InputError, muted
+    from coverset._core.errors import InputError, muted, warn
     from coverset._diagnostics.audit.examine import counted_together
     from coverset._diagnostics.audit.inputs import measure
     from coverset._diagnostics.audit.outcomes import Claimed
     from coverset._diagnostics.planning import read_share
     from coverset._report.report import Report
-    from coverset.cli.answers import saved_columns
+    from coverset.cli.answers import saved_columns, target_of
     from coverset.cli.audited import (
         Audited,
         answered_again,
         cells_of,
         doubt_target,
+        leak_in,
         promise_of,
         read_calibration,
     )
+    from coverset.cli.frames import as_at_fit
     from coverset.cli.long import actuals, fitted_to, layout_of, open_beside, read_long
     from coverset.cli.tables import read_table
 
@@ -99,12 +109,12 @@ def audit(
     rows, saved = read_calibration(
         calibration, has_bounds=bool(lower or upper), has_labels=bool(labels)
     )
+    target = target or target_of(saved)
     layout = layout_of(saved, series, time, cutoff, target)
     expected = [target, lower, upper, labels]
     past = read_long(history, layout, decimal) if history else None
     source = read_table(open_beside(past, table, expected, layout, decimal))
-    if saved is not None and saved._schema is not None:
-        source.years = {source.find(str(n)): one for n, one in saved._schema.years.items()}
+    source = as_at_fit(source, saved._schema if saved else None)
     if saved is not None and "pred" in saved.columns:
         pred = pred or source.find(saved_columns(saved, "pred")[0])
     layout = fitted_to(layout, source)
@@ -179,6 +189,9 @@ def audit(
             origin="effect" if saved and saved._judged_with else "fit" if is_model else "calibrate",
         )
     report = Report(**vars(measured))
+    if leak := leak_in(source, target, saved):
+        warn(leak)
+        report.notes.insert(0, leak)
     if saved is not None and not (report.levels or saved._layout):
         pred = found.pred if found else None
         levels = _other_levels(source, report._counted, saved, target, pred, report.notes)

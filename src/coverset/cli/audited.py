@@ -11,6 +11,7 @@ import polars as pl
 import coverset as cs
 from coverset._core.arrays import Floats, first_true
 from coverset._core.errors import listed, muted, warn
+from coverset._core.inputs import Kind
 from coverset._core.labels import factorize
 from coverset._core.types import ArrayLike, Label, LabelArray
 from coverset._diagnostics.audit.forecasts import chosen_model, intervals_in
@@ -21,6 +22,7 @@ from coverset._results.intervals import Intervals
 from coverset._results.result import CLASS_RATE, Result
 from coverset._results.sets import Sets
 from coverset._rules.cells import Cells
+from coverset._tables.leak import LeakError
 from coverset._tables.long import Layout, LongTable
 from coverset._tables.spelling import column_key
 from coverset._tasks.contract import Predictor
@@ -34,12 +36,13 @@ from coverset.cli.answers import (
     inert,
     load_predictor,
 )
+from coverset.cli.frames import model_frame
 from coverset.cli.inputs import read_input
 from coverset.cli.long import date_alike, history_frame, long_frame, naming_files
 from coverset.cli.options import as_number
 from coverset.cli.tables import Table
 
-_COMPARED_ROWS = 1000
+_COMPARED_ROWS, _SEARCHED_ROWS = 1000, 20_000
 _LEVEL = r"_(0\.\d+|\d(?:\.\d+)?e-\d+)"
 
 
@@ -236,6 +239,22 @@ def doubt_target(table: Table, target: str, saved: Predictor | None) -> None:
             f"The file of --calibration predicts {own!r}, which {table.source.name} also has, but "
             f"--target names {target!r}. Check that this column holds the truths."
         )
+
+
+def leak_in(table: Table, target: str, saved: Predictor | None) -> str | None:
+    """What to say if a saved model trained on these rows, as far as they hold its features."""
+    if saved is None or saved._schema is None:
+        return None
+    head, known = table.take(slice(_SEARCHED_ROWS)), saved._known_labels("y")
+    targets = head.expand([target])
+    kind: Kind = "matrix" if targets[1:] else "labels" if known else "numbers"
+    try:
+        with muted():
+            X = model_frame(head, saved._schema, is_builtin=saved._reads_any_frame)
+            saved._require_unseen(X, read_input(head, "y", kind, targets, known, blank_ok=True))
+    except ValueError as error:
+        return str(error) if isinstance(error, LeakError) else None
+    return None
 
 
 def _levels(table: Table, columns: dict[str, str]) -> dict[float | None, dict[str, str]]:

@@ -174,8 +174,9 @@ def fit(
     ):
         checks = model.set_params(verbose=report)._fit_checked(X, y, alpha, options)
     model.set_params(verbose=False)
-    model._fitted.schema = replace(describe_inputs(rows, X), levels=model._fitted.schema.levels)
     model._fitted.targets = [name.strip() for name in targets]
+    schema = describe_inputs(rows, X, targets if task == "regression" else ())
+    model._fitted.schema = replace(schema, levels=model._fitted.schema.levels)
     model.save(output)
     first = next(iter(checks.values()))
     trained = model.estimator_
@@ -321,6 +322,7 @@ def read_features(rows: "Table", targets: list[str], drop: Names, text: Names) -
     import polars as pl
 
     from coverset._core.errors import listed
+    from coverset.cli.amounts import with_plain_amounts
 
     unused, as_text = {*targets, *rows.expand(drop)}, rows.expand(text)
     names = [name for name in rows.named_columns if name not in unused]
@@ -345,8 +347,9 @@ def read_features(rows: "Table", targets: list[str], drop: Names, text: Names) -
             f"{first}{also} Or add `{options['--text']}` to read the cells as categories, or "
             f"`{options['--drop']}` to do without them."
         )
-    return pl.DataFrame(parts).with_columns(
+    X = pl.DataFrame(parts).with_columns(
         pl.col(name.strip()).cast(pl.String).cast(pl.Categorical)
         for name in as_text
         if name in names
     )
+    return with_plain_amounts(rows, X)

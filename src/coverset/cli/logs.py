@@ -1,10 +1,10 @@
 """Read what `coverset monitor` counts in a log."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from coverset._core.arrays import Floats, Ints, first_true
 from coverset._core.errors import listed, warn
@@ -15,10 +15,9 @@ from coverset._guarantees.guarantee import Guarantee
 from coverset._tables.keys import Keys
 from coverset._tasks.contract import Predictor
 from coverset.cli.answers import LONG_RUN_COLUMN
-from coverset.cli.audited import Audited, answered_again, doubt_target
-from coverset.cli.tables import Table
-
-_FEWEST_IN_TURN = 10  # entities
+from coverset.cli.audited import Audited, answered_again, doubt_target, leak_in
+from coverset.cli.frames import as_at_fit
+from coverset.cli.tables import Doubt, Table
 
 
 class Log(NamedTuple):
@@ -34,12 +33,18 @@ class Log(NamedTuple):
 def read_log(
     log: Table, columns: dict[str, Any], alpha: float | None, saved: Predictor | None
 ) -> Log:
-    """Each row's value, and the level that they promise."""
+    """Each row's value, and the level that they promise. `columns` learn its decimal mark."""
     promise, others = None, 0
+    log = as_at_fit(log, saved._schema if saved else None)
     log = replace(log, percent_points="percent_points" in columns)
+    own = log.find(columns.get("watch") or columns["target"])
+    if "decimal" in columns:
+        log.conventions = {**log.conventions, own: columns["decimal"]}
     named = {role: columns.get(role) for role in ("lower", "upper", "labels")}
     if "target" in columns:
         doubt_target(log, columns["target"], saved)
+        if leak := leak_in(log, columns["target"], saved):
+            warn(leak)
     if "watch" in columns:
         values = log.numbers(columns["watch"], blank_ok=True)
     elif found := Audited.find(log, columns["target"], saved, **named):
@@ -69,27 +74,13 @@ def read_log(
             raise log.error(None, None, problem)
         values = np.where(counted, outcomes.covered, np.nan)
         promise, others = outcomes.guarantee, np.isnan(values).sum() - outcomes.missing
-    rows = _entities_in_turn(log, np.flatnonzero(~np.isnan(values)), saved)
+    if own and "decimal" not in columns and log.kind(own) == "number":
+        with suppress(Doubt):  # labels may look like numbers
+            columns |= {"decimal": mark} if (mark := log.mark_to_save(own)) else {}
+    rows = np.flatnonzero(~np.isnan(values))
     if "time" in columns and len(rows):
         rows = rows[np.argsort(log.take(rows).times(columns["time"]), kind="stable")]
     return Log(values, rows, alpha or USUAL_ALPHA, promise, int(others))
-
-
-def _entities_in_turn(log: Table, rows: Ints, saved: Predictor | None) -> Ints:
-    """The first row of each entity's run, then the second of each, and so on.
-
-    An entity's rows miss together, so in a log that is sorted by it, one would raise the alarm.
-    So would the last few that have rows left, so those rows are spread evenly among the others.
-    """
-    entity = getattr(getattr(saved, "structure_", None), "entity", None)
-    names = [str(name) for name in (entity if isinstance(entity, list) else [entity])]
-    if entity is None or not all(map(log.find, names)):
-        return rows
-    runs = pl.DataFrame([log.column(name) for name in names])[rows].to_struct().rle_id().to_numpy()
-    turns = np.arange(len(rows)) - runs.searchsorted(runs)
-    left = np.count_nonzero(np.bincount(turns)[turns] < _FEWEST_IN_TURN)
-    places = np.hstack([(np.arange(count) + 0.5) / count for count in (len(rows) - left, left)])
-    return rows[np.argsort(turns, kind="stable")[np.argsort(places, kind="stable")]]
 
 
 def _covered(found: Audited, level: float | None) -> Floats:

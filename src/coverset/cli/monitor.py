@@ -8,19 +8,15 @@ from typer import Exit, Option
 
 import coverset as cs
 from coverset.cli import options as opt
+from coverset.cli.monitor_state import findings, load_state, require_same
 from coverset.cli.output import note, require_apart, show
 
 if TYPE_CHECKING:
     from coverset._core.types import ArrayLike
     from coverset._guarantees.guarantee import Guarantee
-
-    Watcher = cs.CoverageMonitor | cs.ExchangeabilityMonitor
+    from coverset.cli.monitor_state import Watcher
 
 _PICTURES = (".png", ".svg", ".pdf")
-_MISS_TOGETHER = (
-    "note: the rows of one new entity miss together, which can raise a false alarm. Keep one row "
-    "of each entity in the log, or check with `coverset audit`, which allows for them."
-)
 
 
 def monitor(
@@ -60,6 +56,9 @@ def monitor(
         Option("--id", metavar="COLUMN", help="Row ids. Without them, its cells identify a row."),
     ] = None,
     time: Annotated[str | None, opt.column("Count new rows in this order, not the file's.")] = None,
+    entity: Annotated[
+        str | None, opt.column("Whose each row is, or none. The default is the model's key.")
+    ] = None,
     plot: Annotated[
         Path | None, Option(help="Draw the evidence over time, as .png, .svg or .pdf.")
     ] = None,
@@ -76,7 +75,9 @@ def monitor(
     """
     from coverset._diagnostics.monitors.coverage import LONG_RUN
     from coverset._guarantees.combinations import given
+    from coverset.cli.answers import target_of
     from coverset.cli.audited import promise_of, read_calibration
+    from coverset.cli.log_entities import choose_entities, doubt_of, entities_in
     from coverset.cli.log_rows import ids_from_cells, named_ids
     from coverset.cli.logs import read_log
     from coverset.cli.tables import read_table
@@ -86,23 +87,11 @@ def monitor(
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise cs.InputError("plot", f"must end in one of {', '.join(_PICTURES)}.")
     named = {"target": target, "watch": watch, "lower": lower, "upper": upper, "labels": labels}
-    named |= {"id": row_id, "time": time}
-    kept = _load(state, named)
+    named |= {"id": row_id, "time": time, "entity": entity}
+    kept = load_state(state, named)
     columns: dict[str, object] = (
         kept.columns if kept else {role: name for role, name in named.items() if name}
     )
-    if ("target" in columns) == ("watch" in columns):
-        raise cs.InputError("target", "watches coverage, and --watch watches a column. Give one.")
-    stray = given(reference=reference)
-    if "watch" in columns:
-        stray = given(alpha=alpha, calibration=calibration, lower=lower, upper=upper, labels=labels)
-    if stray:
-        raise cs.InputError(
-            stray[0], f"does not go with --{'watch' if 'watch' in columns else 'target'}."
-        )
-
-    names = [str(columns[role]) for role in named if role in columns]
-    log = read_table(table, expects=names, decimal=decimal)
     if calibration is None and "calibration" in columns:
         calibration = str(columns["calibration"])
         if not Path(calibration).exists():
@@ -112,6 +101,21 @@ def monitor(
         has_bounds="lower" in columns or "upper" in columns,
         has_labels="labels" in columns,
     )
+    if saved is not None and not {"target", "watch"} & {*columns}:
+        columns["target"] = target_of(saved)
+    if ("target" in columns) == ("watch" in columns):
+        raise cs.InputError("target", "watches coverage, and --watch watches a column. Give one.")
+    stray = given(reference=reference)
+    if "watch" in columns:
+        stray = given(alpha=alpha, calibration=calibration, lower=lower, upper=upper, labels=labels)
+        stray += given(entity=entity)
+    if stray:
+        raise cs.InputError(
+            stray[0], f"does not go with --{'watch' if 'watch' in columns else 'target'}."
+        )
+
+    names = [str(columns[role]) for role in named if role in columns]
+    log = read_table(table, expects=names, decimal=decimal)
     values, rows, level, promise, others = read_log(
         log, columns, alpha or getattr(kept, "alpha", None), saved
     )
@@ -137,8 +141,11 @@ def monitor(
                 "errors as --watch instead or, for answers from before that, --calibration "
                 "with the number of rows that `coverset fit` printed."
             )
-        watcher = _coverage_monitor(kept, level, risk, calibration_rows, promise)
-    watcher = watcher if kept is None else _require_same(kept, watcher, state)
+        kind, key = choose_entities(saved, log, columns, may_search=kept is None)
+        watcher = _coverage_monitor(kind, kept, level, risk, calibration_rows, promise)
+        if isinstance(watcher, cs.EntityMonitor):
+            watcher._key = key
+    watcher = watcher if kept is None else require_same(kept, watcher, state)
 
     watcher.columns, before = columns, watcher.steps
     ids = None
@@ -146,7 +153,11 @@ def monitor(
         ids = named_ids(log, watcher)[rows]
     elif state is not None:
         ids = ids_from_cells(log, watcher, rows)[rows]
-    watcher.update(values[rows], ids=ids)
+    if isinstance(watcher, cs.EntityMonitor):
+        entities, known = entities_in(log, rows, columns, watcher._key)
+        watcher.update(values[rows], entities=entities, known=known, ids=ids)
+    else:
+        watcher.update(values[rows], ids=ids)
     if state is not None:
         watcher.save(state)
     if plot is not None:
@@ -154,54 +165,15 @@ def monitor(
     facts = {"new_rows": watcher.steps - before, "waiting_rows": len(log) - len(rows) - others}
     facts |= {"rows_outside_the_promise": others} if others else {}
     facts["skipped_as_counted"] = len(rows) - facts["new_rows"]
-    described = watcher.describe()
-    if isinstance(watcher, cs.CoverageMonitor):  # as coverage, beside the coverage measured
-        described |= {"promised": 1 - watcher.alpha, "tolerated": 1 - watcher.tolerated}
-    shown = {name: fact for name, fact in described.items() if name not in ("holds", "columns")}
-    show({"alarm": watcher.alarm, **facts, **(shown if as_json else _for_reading(shown))}, as_json)
+    show({"alarm": watcher.alarm, **facts, **findings(watcher, as_json=as_json)}, as_json)
+    if isinstance(watcher, cs.CoverageMonitor) and (doubt := doubt_of(watcher, saved, log, level)):
+        note(f"note: {doubt}")
     if watcher.alarm:
-        if saved is not None and _has_entities(promise_of(saved, level, log)):
-            note(_MISS_TOGETHER)
         raise Exit(1)
 
 
-def _has_entities(promise: "Guarantee") -> bool:
-    """Whether any of its cases is about new entities of several rows."""
-    cases = getattr(promise, "cases", {"": promise}).values()
-    return any(case.details.get("entity_size", 1) > 1 for case in cases)
-
-
-def _for_reading(facts: dict[str, object]) -> dict[str, object]:
-    """What was measured beside what it is held to, less what only a program needs."""
-    first = ("rows", "coverage", "coverage_bounds", "promised", "tolerated")
-    facts = {name: facts[name] for name in (*first, *facts) if name in facts}
-    spare = ["log_evidence", *["cells"] * (facts.get("cells") == 1)]
-    return {name: fact for name, fact in facts.items() if name not in spare}
-
-
-def _load(state: Path | None, named: dict[str, str | None]) -> "Watcher | None":
-    from coverset._tables.spelling import folded
-
-    if state is None or not state.exists():
-        return None
-    kept = cs.load(state)
-    if not isinstance(kept, cs.CoverageMonitor | cs.ExchangeabilityMonitor):
-        raise ValueError(f"{state} holds a {type(kept).__name__}. Give --state a new file name.")
-    if not kept.columns:  # saved from Python
-        kept.columns = {role: name for role, name in named.items() if name}
-    for role, name in named.items():
-        if name is not None and folded(name) != folded(kept.columns.get(role, "")):
-            raise cs.InputError(role, _differs(state))
-    if ("watch" in kept.columns) != isinstance(kept, cs.ExchangeabilityMonitor):
-        raise ValueError(f"{state} holds a {type(kept).__name__}, which these options do not fit.")
-    return kept
-
-
-def _differs(state: Path | None) -> str:
-    return f"is not what {state} began with. Leave it out, or begin again with a new --state."
-
-
 def _coverage_monitor(
+    kind: "type[cs.CoverageMonitor]",
     kept: "Watcher | None",
     alpha: float,
     false_alarm: float,
@@ -213,22 +185,14 @@ def _coverage_monitor(
         aim = replace(promise, coverage=1 - alpha)
         if aim.measure == "precision" and aim.delta is None:  # only the few that it would flag
             aim = replace(aim, n=None)
-        return cs.CoverageMonitor.of(aim, false_alarm=false_alarm)
+        return kind.of(aim, false_alarm=false_alarm)
     if rows is None and isinstance(kept, cs.CoverageMonitor):
         rows = kept.calibration_rows
     elif rows is None:
         note(
             "note: without --calibration a small calibration set is assumed, which slows the alarm."
         )
-    return cs.CoverageMonitor(alpha=alpha, false_alarm=false_alarm, calibration_rows=rows)
-
-
-def _require_same(kept: "Watcher", asked: "Watcher", state: Path | None) -> "Watcher":
-    """The kept monitor. Its promise would be void if its settings could change on the way."""
-    for name in ("alpha", "false_alarm", "calibration_rows"):
-        if getattr(kept, name, None) != getattr(asked, name, None):
-            raise cs.InputError(name.removesuffix("_rows"), _differs(state))
-    return kept
+    return kind(alpha=alpha, false_alarm=false_alarm, calibration_rows=rows)
 
 
 def _draw(watcher: "Watcher", path: Path) -> None:

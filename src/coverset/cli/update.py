@@ -36,9 +36,10 @@ def update(
     Rows whose truth is blank are left out, and so are those that a log repeats from earlier ones.
     The model is not trained again.
     """
-    from coverset._core.errors import muted
+    from coverset._core.errors import listed, muted
     from coverset._core.files import atomic_path
-    from coverset.cli.answers import Question, load_predictor
+    from coverset.cli.answers import Question, load_predictor, target_of
+    from coverset.cli.frames import as_at_fit
     from coverset.cli.inputs import read_input
     from coverset.cli.tables import read_table
     from coverset.cli.truths import with_truths
@@ -51,17 +52,23 @@ def update(
             f"{saved} holds a {type(model).__name__}, and no model from `fit`. To adapt the "
             "predictions of your own model, use `coverset replay`."
         )
-    if not isinstance(column := target or model.columns.get("target"), str):
-        raise cs.InputError("target", "is missing: name the column that holds it.")
+    if isinstance(targets := model.columns.get("target"), list):
+        raise ValueError(
+            f"{saved} predicts several targets, {listed(targets)}, and `update` adapts one. Fit "
+            "again with the new rows, or fit a model for each target."
+        )
+    column = target or target_of(model)
     levels = alpha or model._adapted_levels or [0.1]
     question = Question.of(model, model._request(levels[:1], None))
     rows = read_table(table, expects=[column, *question.expected_columns()], decimal=decimal)
+    rows = as_at_fit(rows, model._schema)
     known = model._known_labels("y")
     kind: Literal["numbers", "labels"] = "labels" if known else "numbers"
     rows = with_truths(rows, [column], kind, known, skip=True)
     y = read_input(rows, "y", kind, [column], known)
     with muted():
-        losses = question.ask(rows)[0].losses(y)
+        answers = question.ask(rows)[0]
+    assert isinstance(answers, cs.Intervals | cs.Sets | cs.Boxes)
     earlier = model.describe()["truths_taken_in"] or 0
     with rows.naming(y=column), warnings.catch_warnings(record=True) as doubts:
         new = model._take_in(question.inputs(rows)["X"], y, levels)  # type: ignore[arg-type]
@@ -78,7 +85,7 @@ def update(
         "saved": str(output),
         "truths": len(new),
         "target_coverage": 1 - levels[0],
-        "their_coverage": 1 - float(losses[new].mean()),
+        "their_coverage": float(answers.contains(y)[new].mean()),
         "adapted_levels": model._adapted_levels,
         "guarantee": model.guarantee(alpha=levels[0]).to_dict(),
     }
