@@ -258,7 +258,7 @@ class ConformalRegressor(
         time are calibrated on backtests. "auto" looks for such a column, and None does not.
     entity : "auto", column, list of columns or None
         Whose each row is. Rows of an unseen entity are calibrated on whole entities. None also
-        stops the search for copies of rows and for row numbers.
+        stops the search for copies of rows, for rows made by SMOTE and for row numbers.
     cv : int, splitter, "loo" or "oob", optional
         Use every row through CV+, jackknife+ or out-of-bag models, in place of one split.
     minmax : bool

@@ -13,6 +13,7 @@ from coverset._estimators.base import Estimator
 from coverset._results.intervals import Intervals
 from coverset._schemes.full.scheme import FullClassification, FullRegression
 from coverset._schemes.marking import marking
+from coverset._schemes.oversampling import real_rows
 from coverset._schemes.scheme import Scheme
 from coverset._scores.intervals import IntervalScore
 from coverset._scores.sets import SetScore
@@ -28,7 +29,10 @@ class FullEstimator(Estimator):
         """Train a copy of the model, and calibrate it. With `decay`, the oldest row comes first."""
         problem, rows, settings = self._read(X, y, {})
         refuse_totals(rows.X, y)
-        found = find_structure(survey := Survey.of(rows.X), rows.y, "auto", "auto")
+        survey = Survey.of(rows.X)
+        if real := real_rows(problem, survey, rows, replace(settings, entity="auto")):
+            rows, survey = real.rows, Survey.of(real.rows.X)
+        found = find_structure(survey, rows.y, "auto", "auto")
         fresh, settings = rows, replace(settings, blanked=found.telling)
         if found.copies is not None:
             warn(

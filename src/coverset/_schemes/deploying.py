@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -24,10 +25,11 @@ from coverset._schemes.cases import (
 )
 from coverset._schemes.classification import Classification
 from coverset._schemes.deployment import Deployment
+from coverset._schemes.oversampling import real_rows
 from coverset._schemes.problems import Problem
 from coverset._schemes.scheme import Scheme, require_enough
 from coverset._schemes.settings import Rows, Settings, each
-from coverset._schemes.split import Split, fit_and_check
+from coverset._schemes.split import Split, fit_and_check, numbered_as
 from coverset._tables.columns import Columns
 from coverset._tables.rows import column_count
 from coverset._tables.structure.clock import possible_serials
@@ -55,7 +57,65 @@ def deploy(
     Where `rows` has entities, which the table does not name, every new row is of a new entity.
     """
     require_enough(rows)
-    found, deployment, rows, settings = _surveyed(rows, settings)
+    return _on_real_rows(partial(_fitted, kind, alpha), problem, rows, settings)
+
+
+def deploy_trained(problem: Problem, rows: Rows, settings: Settings) -> Deployed:
+    """Calibrate a trained model for each case, as far as that can be done without training it."""
+    return _on_real_rows(_adopted, problem, rows, settings)
+
+
+def recalibrate(
+    like: Split, earlier: Deployment, problem: Problem, rows: Rows, settings: Settings
+) -> Deployed:
+    """Fresh rows in place of those that calibrated `like`. The other cases keep their own."""
+    if earlier.is_keyless and rows.entities is None:
+        raise InputError("groups", "was given to `fit`, so `calibrate` needs it too.")
+    return _on_real_rows(
+        partial(_recalibrated, like, earlier), problem, rows, settings, is_first=False
+    )
+
+
+def _on_real_rows(
+    work: Callable[[Problem, Survey, Rows, Settings], Deployed],
+    problem: Problem,
+    rows: Rows,
+    settings: Settings,
+    *,
+    is_first: bool = True,
+) -> Deployed:
+    """What `work` makes of the rows, less any that were made up. All keep the caller's numbers.
+
+    The structure and the held-out rows speak of the first table alone.
+    """
+    survey = _survey(rows, settings)
+    if (real := real_rows(problem, survey, rows, settings)) is None:
+        return work(problem, survey, rows, settings)
+    with numbered_as(real.places):
+        like, deployment, checks = work(problem, _survey(real.rows, settings), real.rows, settings)
+    if is_first:
+        deployment.structure._remarks.append(real.remark)
+        if isinstance(like, Split) and like.held_out is not None:
+            like = replace(like, held_out=real.places[like.held_out])
+    return Deployed(like, deployment, checks)
+
+
+def _survey(rows: Rows, settings: Settings) -> Survey:
+    survey, arguments = Survey.of(rows.X), settings.call.columns
+    if arguments:  # they are the last columns, and neither keys nor row numbers
+        del survey.columns[(column_count(rows.X) or 0) - len(arguments) :]
+    return survey
+
+
+def _fitted(
+    kind: type[Scheme],
+    alpha: float | None,
+    problem: Problem,
+    survey: Survey,
+    rows: Rows,
+    settings: Settings,
+) -> Deployed:
+    found, deployment, rows, settings = _surveyed(survey, rows, settings)
     structure, checks = deployment.structure, dict[str, Check]()
     unused = found.numberings if settings.estimator is None else found.telling
     unused = [] if settings.is_in_order else unused  # there the number is the time
@@ -109,9 +169,8 @@ def deploy(
     return Deployed(like, deployment, checks)
 
 
-def deploy_trained(problem: Problem, rows: Rows, settings: Settings) -> Deployed:
-    """Calibrate a trained model for each case, as far as that can be done without training it."""
-    found, deployment, rows, settings = _surveyed(rows, settings)
+def _adopted(problem: Problem, survey: Survey, rows: Rows, settings: Settings) -> Deployed:
+    found, deployment, rows, settings = _surveyed(survey, rows, settings)
     structure, plain = deployment.structure, _plain(settings)
     structure.row_numbers = []
     like = Split.adopt(problem, rows, settings, warns=True)
@@ -135,13 +194,15 @@ def deploy_trained(problem: Problem, rows: Rows, settings: Settings) -> Deployed
     return Deployed(like, deployment, {})
 
 
-def recalibrate(
-    like: Split, earlier: Deployment, problem: Problem, rows: Rows, settings: Settings
+def _recalibrated(
+    like: Split,
+    earlier: Deployment,
+    problem: Problem,
+    survey: Survey,
+    rows: Rows,
+    settings: Settings,
 ) -> Deployed:
-    """Fresh rows in place of those that calibrated `like`. The other cases keep their own."""
-    if earlier.is_keyless and rows.entities is None:
-        raise InputError("groups", "was given to `fit`, so `calibrate` needs it too.")
-    survey, clock = Survey.of(rows.X), earlier.structure._clock
+    clock = earlier.structure._clock
     found = find_structure(survey, rows.y, None, None if settings.entity is None else "auto")
     times = None if clock is None else clock.filled(clock.read(rows.X))
     rows = rows._replace(times=times if settings.is_in_order else None, copies=found.copies)
@@ -152,13 +213,12 @@ def recalibrate(
     return Deployed(replace(like, problem=problem).calibrated(rows, settings), deployment, {})
 
 
-def _surveyed(rows: Rows, settings: Settings) -> tuple[Finding, Deployment, Rows, Settings]:
+def _surveyed(
+    survey: Survey, rows: Rows, settings: Settings
+) -> tuple[Finding, Deployment, Rows, Settings]:
     """What the table holds, and the rows and settings of its scheme for like rows."""
     if rows.entities is not None and not (settings.entity is None or is_auto(settings.entity)):
         raise InputError("groups", "gives each row's entity, and so does `entity`. Use one.")
-    survey, arguments = Survey.of(rows.X), settings.call.columns
-    if arguments:  # they are the last columns, and neither keys nor row numbers
-        del survey.columns[(column_count(rows.X) or 0) - len(arguments) :]
     found = find_structure(survey, rows.y, settings.time, settings.entity)
     structure, clock = found.structure, found.structure._clock
     if clock is None and is_auto(settings.time) and (serials := possible_serials(survey)):

@@ -53,7 +53,7 @@ class Split(HeldOutScheme, tag="Split"):
             count = calibration_rows(originals) * holdout.n // originals
         training, held = holdout.split(_for_rare_class(count, problem, rows, settings))
         used, inner = settings.for_training(rows, holdout, training)
-        with _numbered_as(used):
+        with numbered_as(used):
             model = problem.train(settings.as_seen(rows.take(used)), inner, settings)
         self = cls(problem=problem, model=model, blanked=settings.blanked)
         self = self.calibrated(rows, settings, held)
@@ -78,7 +78,7 @@ class Split(HeldOutScheme, tag="Split"):
             held = held[np.argsort(rows.times[held], kind="stable")]
         rows = rows if len(held) == len(rows.y) and rows.times is None else rows.take(held)
         caveats = ["time-split"] * (settings.ordered and settings.decay is None)
-        with _numbered_as(held):
+        with numbered_as(held):
             self = self.calibrated_on(forecast := self.forecast(rows.X), rows, settings, *caveats)
         if warns:
             warn_of_own_rows(forecast.pred, rows.y, getattr(self.problem, "classes", None))
@@ -136,9 +136,9 @@ def fit_and_check(
         usual = _for_rare_class(calibration_rows(n), problem, rows.take(rest), settings)
         size = max(usual - len(check), usual * 2 // 3, min(usual, FEWEST_CALIBRATING))
         before = replace(before, calibration_size=size)
-    with _numbered_as(rest):
+    with numbered_as(rest):
         trial = kind.fit(problem, rows.take(rest), before)
-    with _numbered_as(check), muted():
+    with numbered_as(check), muted():
         found = trial.answer(rows.take(check).X, ask)
     final: Scheme
     if isinstance(trial, Split):
@@ -183,7 +183,7 @@ def _for_rare_class(count: int, problem: Problem, rows: Rows, settings: Settings
 
 
 @contextmanager
-def _numbered_as(rows: Ints) -> Iterator[None]:
+def numbered_as(rows: Ints) -> Iterator[None]:
     """Make an error name the caller's row, not its place among `rows`."""
     try:
         yield
