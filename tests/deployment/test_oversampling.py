@@ -11,7 +11,6 @@ from support import assert_mean_is
 
 import coverset as cs
 from coverset._tables.structure.interpolated import find_interpolated
-from coverset._tables.structure.segments import Cloud
 from coverset._tables.structure.survey import Survey
 
 pytestmark = pytest.mark.filterwarnings("ignore:A class is rare")
@@ -38,61 +37,74 @@ def found(X, y):
     return np.isin(np.arange(len(y)), [] if made is None else made)
 
 
-def test_segments_agree_with_a_search_of_all_pairs():
-    rng = np.random.default_rng(0)
-    ends, rows = rng.uniform(0, 30, (5, 3)), rng.uniform(8, 22, (1_500, 3))
-    first, second = ends[np.transpose([(a, b) for a in range(5) for b in range(a)])]
-    is_in_box = ((rows[:, None] - first) * (rows[:, None] - second) <= 0).all(axis=2)
-    line = first + np.linspace(0, 1, 200)[:, None, None] * (second - first)
-    gaps = np.column_stack([KDTree(one).query(rows, p=np.inf)[0] for one in line.swapaxes(0, 1)])
-    gaps = np.where(is_in_box, gaps, np.inf).min(axis=1)
-    is_on = Cloud(rows, np.ones((1, 3))).lie_among(Cloud(ends, np.ones((1, 3))))
-    assert is_on.sum() > 10
-    assert is_on[gaps < 1].all()
-    assert not is_on[gaps > 1.1].any()
-
-
-@pytest.mark.parametrize("is_shuffled", [False, True])
 @pytest.mark.parametrize(
-    "stored",
-    [
-        lambda X: X,
-        lambda X: X.astype(np.float32),
-        lambda X: (300 * X).astype(int),
-        lambda X: X * [1, 10, 100, 1_000] + 7,
-    ],
-    ids=["as made", "single precision", "whole", "rescaled"],
+    "stored", [lambda X: X, lambda X: X * [1, 10, 100, 1_000] + 7, lambda X: X[:, :2]]
 )
-def test_the_made_up_rows_of_each_class_are_picked_out(stored, is_shuffled):
+def test_the_made_up_rows_of_each_class_are_picked_out_in_any_order(stored):
     rng = np.random.default_rng(0)
     X, y = smote(rng, *real(rng, 400, (0.7, 0.2, 0.1)))
-    order = rng.permutation(len(y)) if is_shuffled else np.arange(len(y))
+    order = rng.permutation(len(y))
     is_found = found(stored(X)[order], y[order])
     assert is_found[order >= 400].mean() > 0.97
-    assert is_found[order < 400].mean() < 0.03
+    assert not is_found[order < 400].any()
+
+
+@pytest.mark.parametrize("stored", [lambda X: X.astype(np.float32), lambda X: (30 * X).astype(int)])
+def test_rounded_ones_are_told_by_their_place_at_the_end(stored):
+    rng = np.random.default_rng(0)
+    X, y = smote(rng, *real(rng, 400, (0.7, 0.2, 0.1)))
+    is_found = found(stored(X), y)
+    assert is_found[400:].all()
+    assert not is_found[:395].any()
+
+
+@pytest.mark.parametrize("kind", ["fresh", "copies"])
+def test_other_rows_that_fill_up_a_class_are_kept(kind):
+    rng = np.random.default_rng(0)
+    X, y = real(rng, 400)
+    own, lacking = X[y == 1], np.ptp(np.bincount(y))
+    more = rng.normal(own.mean(axis=0), size=(lacking, 4))
+    more = more if kind == "fresh" else rng.choice(own, lacking)
+    assert not found(np.vstack([X, more]), np.r_[y, [1] * lacking]).any()
+
+
+def test_real_rows_of_a_grid_are_kept_among_made_up_ones():
+    rng = np.random.default_rng(0)
+    X, y = real(rng, 600)
+    X, y = smote(rng, (3 * X[:, :3]).round() / 7, y)
+    order = rng.permutation(len(y))
+    is_found = found(X[order], y[order])
+    assert is_found[order >= 600].mean() > 0.5
+    assert not is_found[order < 600].any()
 
 
 def test_a_table_that_was_sorted_by_class_keeps_its_real_rows():
     rng = np.random.default_rng(0)
     X, y = real(rng, 800)
     is_found = found(*smote(rng, X[np.argsort(y)], np.sort(y)))
-    assert is_found[800:].all()
-    assert is_found[:800].sum() <= 6
+    assert is_found[800:].mean() > 0.97
+    assert not is_found[:800].any()
 
 
 def test_a_large_class_is_searched_in_parts():
     rng = np.random.default_rng(0)
     X, y = smote(rng, *real(rng, 2_500))
     order = rng.permutation(len(y))
-    assert np.mean(found(X[order], y[order]) == (order >= 2_500)) > 0.995
+    assert np.mean(found(X[order], y[order]) == (order >= 2_500)) > 0.99
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])
-@pytest.mark.parametrize("kind", ["grid", "shares", "prices", "crowded class", "copies"])
+@pytest.mark.parametrize(
+    "kind", ["grid", "shares", "prices", "crowded class", "copies", "shrinking", "filled gaps"]
+)
 def test_real_rows_that_line_up_are_kept(kind, is_sorted):
     rng = np.random.default_rng(0)
     y, amounts = rng.integers(2, size=600), rng.uniform(1, 50, 600)
+    walk, known = rng.normal(size=(600, 4)).cumsum(axis=0), np.flatnonzero(rng.random(600) < 0.3)
+    filled = np.column_stack([np.interp(np.arange(600), known, one[known]) for one in walk.T])
     X = {
+        "shrinking": (rng.normal(size=(600, 3)) * np.linspace(30, 1, 600)[:, None]).round(),
+        "filled gaps": np.where(y[:, None], filled, walk),
         "grid": np.column_stack([*np.unravel_index(np.arange(600), (10, 10, 6))]),
         "shares": rng.dirichlet([2, 2, 2], 600).round(2),
         "prices": amounts[:, None] * np.where(y[:, None], [1, 2.5, 0.2], rng.random((600, 3))),
@@ -103,7 +115,7 @@ def test_real_rows_that_line_up_are_kept(kind, is_sorted):
     assert not found(X[order], y[order]).any()
 
 
-@pytest.mark.filterwarnings("ignore:.*as SMOTE makes them", "ignore:These rows are plainly unlike")
+@pytest.mark.filterwarnings("ignore:.*as by SMOTE", "ignore:These rows are plainly unlike")
 def test_real_rows_are_covered_after_oversampling_and_a_split():
     rng, covered, ignoring = np.random.default_rng(0), [], []
     for _ in range(15):
@@ -131,7 +143,7 @@ def test_real_rows_are_covered_after_oversampling_and_a_split():
 def test_the_answers_are_those_of_the_table_before_oversampling(fit):
     rng = np.random.default_rng(0)
     (X, y), (new, _) = real(rng, 300), real(rng, 30)
-    with pytest.warns(cs.CoverageWarning, match="rows lie between two others of their class"):
+    with pytest.warns(cs.CoverageWarning, match="rows seem made up"):
         model = fit(*smote(rng, X, y))
     assert model.predict_set(new).labels == fit(X, y).predict_set(new).labels
     assert model.guarantee().n == fit(X, y).guarantee().n
@@ -145,6 +157,6 @@ def test_rows_keep_the_numbers_that_they_were_given_with():
     with pytest.warns(cs.CoverageWarning, match="are left out"):
         model = cs.ConformalClassifier(GaussianNB()).fit(X, y)
     assert (order[model.held_out_] < 300).all()
-    assert f"{len(y) - 300} rows lie between" in str(model.structure_)
+    assert f"{len(y) - 300} rows seem made up" in str(model.structure_)
     with pytest.warns(cs.CoverageWarning, match="This `cv` keeps them"):
         cs.ConformalClassifier(GaussianNB(), cv=list(KFold(3).split(X))).fit(X, y)

@@ -36,7 +36,7 @@ def real_rows(problem: Problem, survey: Survey, rows: Rows, settings: Settings) 
         return None
     if (made := find_interpolated(survey, rows.y)) is None:
         return None
-    found = f"{len(made):,} rows lie between two others of their class, as SMOTE makes them"
+    found = f"{len(made):,} rows seem made up from others of their class, as by SMOTE"
     if _names_rows(settings.cv):
         warn(f"{found}. This `cv` keeps them, so real rows are covered less. {_REMEDY}")
         return None

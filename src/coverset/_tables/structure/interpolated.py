@@ -1,165 +1,149 @@
 """Find the rows that were made up between two others of their class.
 
-SMOTE (Chawla, Bowyer, Hall and Kegelmeyer 2002) makes them so, as do ADASYN and other heirs.
+SMOTE (Chawla, Bowyer, Hall and Kegelmeyer 2002) makes them so, as do ADASYN and other heirs. Such a
+row lies on its parents' segment to the last digits, which chance never gives. Once rounded, it
+lines up no better than real rows can, and only its place in the table tells it.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from coverset._core.arrays import Bools, Floats, Ints
+from coverset._core.arrays import Floats, Ints
 from coverset._core.draws import fixed_generator
 from coverset._core.labels import factorize, rows_by_code
 from coverset._core.types import LabelArray
-from coverset._tables.structure.segments import MOST_COLUMNS, Cloud
-from coverset._tables.structure.survey import Column, Survey
+from coverset._tables.identity import RowHasher
+from coverset._tables.structure.survey import Column, Survey, sampled
 
-_FEWEST_MADE, _FEWEST_PARENTS = 20, 6  # distinct rows of a class
-_GLANCE, _LOOK, _STARE = 8, 64, 256  # rows of a class that are tested, as suspicion grows
-_MOST_ASTRAY = (_GLANCE, 1), (_LOOK, 3)  # of so many appended rows, those that may be on no segment
-_LEAST_RATIO, _LEAST_Z = 5, 4.5  # by which made-up rows differ from real ones
-_LEAST_ASTRAY_IF_SORTED = 0.4  # of real rows, where nothing else marks their end
-_MOST_BY_CHANCE, _LEAST_EXCESS = 0.3, 0.3  # shares of a class in no order that lie on segments
-_FEWEST_DIRECTIONS, _SAME_DIRECTION = 12, 0.99  # segments; a cosine
-_FEWEST_LONG, _LONG = 40, 2**8  # segments; the odds against a row in the box of one lying on it
-_MOST_COMPARED = 1_000  # rows, each with every other
+_FEWEST_ROWS, _MOST_COLUMNS = 25, 8
+_LONGER, _MOST_REAL = 5, 5  # times as long as any other run of its class; rows at its start
+_GLANCE, _LOOK = 12, 100  # rows of a class that are tested, at first and on suspicion
+_FEWEST_DIRECTIONS = 12  # real lines, as of an amount and its tax, have few
+_NEAREST, _MOST_COMPARED = 1_000, 250  # rows: with one that is tested; each with every other
+_PRECISION = 1e-10  # in standard deviations, and in shares of a segment
+_DENOMINATORS = np.arange(1, 400)
 _LEAST_PROGRESS = 0.005  # the share of rows that a round must remove, for another to follow
 
 
-class _Class(NamedTuple):
-    """A class's `rows`, a `cloud` of the distinct ones in order, and each row's place in it."""
-
-    rows: Ints
-    cloud: Cloud
-    codes: Ints
-
-
 def find_interpolated(survey: Survey, y: LabelArray) -> Ints | None:
-    """The made-up rows of a table, if some class has many.
-
-    Real rows line up too, above all on a coarse grid. So they are the measure of chance: those of
-    the same class, where the others were appended to them, and else those of another class.
-    """
-    if (table := _cloud(survey)) is None:
-        return None
+    """The made-up rows of a table, if it has many."""
     labels, codes = factorize("y", y)
-    members = rows_by_code(codes, len(labels))
-    every = (_Class(rows, *table[rows].distinct()) for rows in members if len(rows) > _FEWEST_MADE)
-    large = [one for one in every if len(one.cloud) >= _FEWEST_MADE + _FEWEST_PARENTS]
-    found = [*_appended(large)] or [*_shuffled(large)]
-    return np.sort(np.concatenate(found)) if found else None
+    start = _start_of_tail(survey, codes) or len(y)
+    before = _on_segments(survey, rows_by_code(codes[:start], len(labels)))
+    made = np.concatenate([*before, np.arange(start, len(y))])
+    return np.sort(made) if len(made) else None
 
 
-def _appended(classes: list[_Class]) -> Iterator[Ints]:
-    """The made-up rows at the end of the table, where each class has a run of them."""
-    for rows, cloud, codes in sorted(classes, key=lambda one: -one.rows[-1]):
-        is_before_run = rows - np.arange(len(rows)) <= rows[-1] - len(rows)
-        first = max(codes[is_before_run].max(initial=0) + 1, _FEWEST_PARENTS)
-        if starts := range(first, len(cloud) - max(_FEWEST_MADE, len(cloud) // 10) + 1):
-            if (start := _start_of_tail(cloud, starts)) is None:
-                return
-            yield rows[np.argmax(codes == start) :]
-
-
-def _start_of_tail(cloud: Cloud, starts: range) -> int | None:
-    """From where on the rows lie between those before, as those do not between each other."""
-
-    def is_made_from(start: int) -> bool:
-        head, tail = cloud[:start], cloud[start:]
-        return all(_astray(tail, head, count).sum() <= most for count, most in _MOST_ASTRAY)
-
-    if is_made_from(start := starts[0]):
-        least = 0.0
-    elif is_made_from(starts[-1]):
-        start, least = start + bisect_left(starts, True, key=is_made_from), _LEAST_ASTRAY_IF_SORTED
-    else:
+def _start_of_tail(survey: Survey, codes: Ints) -> int | None:
+    """Where a mixed table ends, if runs follow that fill up its classes to exactly one size."""
+    sizes, starts = np.bincount(codes), np.flatnonzero(np.diff(codes, prepend=-1))
+    if np.ptp(sizes) or len(starts) < _FEWEST_ROWS + len(sizes):
         return None
-    # A few more real rows may follow, and those are astray far more often.
-    gains = cloud[start : start + _STARE].lie_among(cloud[:start]) - 0.8
-    start += int(np.argmin(gains.cumsum() - gains))
-    head, tail = cloud[:start], cloud[start:]
-    real, made = _astray(head, head, _STARE), _astray(tail, head, _STARE)
-    error = np.append(real, made).std() * (1 / len(real) + 1 / len(made)) ** 0.5
-    least = max(least, _LEAST_RATIO * made.mean(), made.mean() + _LEAST_Z * error)
-    is_clear = real.mean() > least and _count_directions(tail, head) >= _FEWEST_DIRECTIONS
-    return start if is_clear else None
+    lengths, most = np.diff(starts, append=len(codes)), len(sizes) - 1
+    is_long = lengths[-most:] >= np.maximum(_FEWEST_ROWS, sizes[0] // 4)
+    if not (count := int(is_long[::-1].cumprod().sum())):
+        return None
+    numbers = [survey.whole(one.place).values for one in survey.columns if one.reading]
+    if len(numbers) < 2:
+        return None
+    table, start = np.column_stack(numbers), int(starts[-count])
+    for first, length in zip(starts[-count:], lengths[-count:], strict=True):
+        real, made = table[:start][codes[:start] == codes[first]], table[first : first + length]
+        runs = lengths[:-count][codes[starts[:-count]] == codes[first]]
+        if not (len(runs) and length >= _LONGER * runs.max() and _may_stem_from(made, real)):
+            return None
+    return start
 
 
-def _shuffled(classes: list[_Class]) -> Iterator[Ints]:
-    """The rows on segments, in each class that has far more of them than one of its size."""
-
-    def shares(count: int) -> Floats:
-        return np.array([1 - _astray(one.cloud, one.cloud, count).mean() for one in classes])
-
-    if len(classes) < 2 or np.ptp(glanced := shares(_GLANCE)) < 0.25 or glanced.min() > 0.5:
-        return
-    sizes, lined_up = np.array([len(one.cloud) for one in classes]), shares(_LOOK)
-
-    @cache
-    def lines(place: int) -> int:
-        return _count_directions(classes[place].cloud, classes[place].cloud, _LONG)
-
-    for place, (rows, cloud, codes) in enumerate(classes):
-        most = min(lined_up[place] - _LEAST_EXCESS, _MOST_BY_CHANCE)
-        peers = np.flatnonzero((lined_up <= most) & (2 * sizes >= len(cloud)))
-        if len(peers) and lines(place) >= max(_FEWEST_LONG, _LEAST_RATIO * min(map(lines, peers))):
-            yield rows[~np.isin(codes, _ends(cloud))]
+def _may_stem_from(made: Floats, real: Floats) -> bool:
+    """Whether rows are mostly new, yet in the range of the others. The first few may be real."""
+    real, made = np.vstack([real, made[:_MOST_REAL]]), made[_MOST_REAL:]
+    is_inside = (real.min(axis=0) <= made) & (made <= real.max(axis=0))
+    hasher = RowHasher(digits=15)
+    return bool(is_inside.all() and np.isin(hasher(made), hasher(real)).mean() < 0.5)
 
 
-def _astray(cloud: Cloud, others: Cloud, count: int) -> Bools:
-    """Which rows of a sample lie between no two of the `others`."""
-    return ~cloud.sample(count).lie_among(others)
+def _on_segments(survey: Survey, classes: list[Ints]) -> list[Ints]:
+    """The rows between two of their class, if some class has many and another has none."""
+    columns = sorted(filter(_is_fine, survey.columns), key=lambda one: -len(one.distinct))
+    if len(columns := columns[:_MOST_COLUMNS]) < 2:
+        return []
+    table = np.array(
+        [(survey.whole(one.place).values - one.values.mean()) / one.values.std() for one in columns]
+    )
+    classes = [rows for rows in classes if len(rows) >= _FEWEST_ROWS]
+    clouds = [np.nan_to_num(table.take(rows, axis=1), copy=False).T for rows in classes]
+    if not any(_count_directions(cloud, _GLANCE) for cloud in clouds):
+        return []
+    counts = [_count_directions(cloud, _LOOK) for cloud in clouds]
+    return [
+        np.delete(rows, _ends(cloud))
+        for rows, cloud, count in zip(classes, clouds, counts, strict=True)
+        if count >= _FEWEST_DIRECTIONS and min(counts) <= 1
+    ]
 
 
-def _count_directions(cloud: Cloud, others: Cloud, least_odds: float = 1) -> int:
-    """Of the segments that a sample lies on. Real lines, as of an amount and its tax, have few."""
-    near, far = cloud.sample(2 * _LOOK).ends_among(others)
-    steps = (others.points[far] - others.points[near])[near >= 0]
-    widths = np.maximum(abs(steps) / 2, 1)
-    steps = steps[widths.prod(axis=1) >= least_odds * widths.max(axis=1)] * cloud.metrics[-1] ** 0.5
-    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
-    return int(np.sum(~np.tril(abs(steps @ steps.T) > _SAME_DIRECTION, -1).any(axis=1)))
+def _is_fine(column: Column) -> bool:
+    """Whether it holds many fractions, and no blank."""
+    if column.kind != "number" or column.is_whole or np.isnan(column.values).any():
+        return False
+    return len(column.distinct) >= max(_FEWEST_ROWS, len(column.values) // 10)
 
 
-def _ends(cloud: Cloud) -> Ints:
+def _count_directions(cloud: Floats, count: int) -> int:
+    """How many directions the segments have, on which a sample of so many rows lies."""
+    rows, others = sampled(len(cloud), count), cloud[None]
+    if len(cloud) > _NEAREST:
+        lengths = np.einsum("rc,rc->r", cloud, cloud) / 2
+        gaps = (lengths - cloud @ row for row in cloud[rows])
+        others = cloud[np.array([one.argpartition(_NEAREST)[:_NEAREST] for one in gaps])]
+    angles = np.sort(_segments(cloud[rows], others)[1])
+    return int(np.sum(np.diff(angles, prepend=-np.inf) > 1e-6))
+
+
+def _segments(own: Floats, others: Floats) -> tuple[Ints, Floats]:
+    """The `own` rows that lie between two of their `others`, and the angle of each one's segment.
+
+    Seen from such a row, both ends have one slope in any plane, so they sort next to each other.
+    """
+    others = np.broadcast_to(others, (len(own), *others.shape[1:]))
+    plane = np.cos(np.outer([1, 2], np.arange(own.shape[1]) + 1))
+    run, rise = (others @ axis - (own @ axis)[:, None] for axis in plane)
+    angles = np.arctan(rise / np.where(run, run, np.inf))
+    order = angles.argsort()
+    rows, ranks = np.nonzero(np.diff(np.take_along_axis(angles, order, 1)) < 1e-8)
+    ends = order[rows, ranks], order[rows, ranks + 1]
+    between = np.flatnonzero(run[rows, ends[0]] * run[rows, ends[1]] < -(_PRECISION**2))
+    between = between[np.unique(rows[between], return_index=True)[1]]
+    rows, first, second = (one[between] for one in (rows, *ends))
+    gone, way = own[rows] - others[rows, first], others[rows, second] - others[rows, first]
+    shares = np.sum(gone * way, axis=1, keepdims=True) / np.sum(way**2, axis=1, keepdims=True)
+    is_on = abs(gone - shares * way).max(axis=1) < _PRECISION
+    # On a grid, or in a gap that was filled in equal steps, the share is a simple fraction.
+    is_on &= abs(shares - (shares * _DENOMINATORS).round() / _DENOMINATORS).min(axis=1) > _PRECISION
+    # And real rows repeat their values, where a made-up one has new values in two columns or more.
+    is_on &= np.sum(np.sum(others[rows] == own[rows, None], axis=1) == 1, axis=1) >= 2
+    return rows[is_on], angles[rows, first][is_on]
+
+
+def _ends(cloud: Floats) -> Ints:
     """The rows that lie between no others. Those that a crowd hid show once it has gone."""
     rows, rng = np.arange(len(cloud)), fixed_generator()
     while True:
-        parts = [rows[part] for part in cloud[rows].neighbourhoods(_MOST_COMPARED, rng)]
-        count = len(rows)
-        rows = np.concatenate([part[~cloud[part].lie_among(cloud[part])] for part in parts])
+        count, parts = len(rows), _neighbourhoods(cloud, rows, rng)
+        rows = np.concatenate(
+            [np.delete(part, _segments(cloud[part], cloud[None, part])[0]) for part in parts]
+        )
         if len(rows) >= (1 - _LEAST_PROGRESS) * count:
             return rows
 
 
-def _cloud(survey: Survey) -> Cloud | None:
-    """The table's finest numbers. Ends may be near as those are given, or standardised."""
-    columns = sorted(filter(_is_measure, survey.columns), key=lambda one: -len(one.distinct))
-    if len(columns := columns[:MOST_COLUMNS]) < 2:
-        return None
-    steps = np.array([_step(one.distinct) for one in columns])
-    # Single precision is allowed for, unless so few columns are fine that chance would then do.
-    precision = 3e-7 if np.sum(steps == 0) > 2 else 1e-12
-    units = np.maximum(steps, [precision * abs(one.distinct).max() for one in columns])
-    centres, spreads = np.transpose([(one.values.mean(), one.values.std()) for one in columns])
-    points = np.column_stack([survey.whole(one.place).values for one in columns])
-    points = np.nan_to_num((points - centres) / units, copy=False)
-    return Cloud(points, np.array([units, units / spreads]) ** 2)
-
-
-def _is_measure(column: Column) -> bool:
-    """Whether it holds numbers, with no blank, and is no id."""
-    if column.kind != "number" or len(column.distinct) < 2 or np.isnan(column.values).any():
-        return False
-    return not column.is_whole or len(column.distinct) < len(column.values)
-
-
-def _step(values: Floats) -> float:
-    """That of the grid to which some ascending values were rounded, or 0 if to none."""
-    steps = np.append(np.diff(values).min(), 10.0 ** -np.arange(7))
-    places = (values[:: len(values) // _LOOK + 1] - values[0]) / steps[:, None]
-    is_grid = (abs(places - places.round()).max(axis=1) < 0.01) & (places[:, -1] < 1e9)
-    return float(steps[is_grid & (steps <= 1.01 * steps[0])].max(initial=0))
+def _neighbourhoods(cloud: Floats, rows: Ints, rng: np.random.Generator) -> Iterator[Ints]:
+    """Small parts of some rows, by halving them along the line through two random ones."""
+    if len(rows) <= _MOST_COMPARED:
+        yield rows
+        return
+    first, second = cloud[rng.choice(rows, 2, replace=False)]
+    for half in np.array_split(rows[np.argsort(cloud[rows] @ (first - second))], 2):
+        yield from _neighbourhoods(cloud, half, rng)
