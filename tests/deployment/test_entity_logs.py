@@ -77,19 +77,19 @@ def watched(hits, *, known=False):
 @pytest.mark.guarantee("entity-runs")
 def test_the_bets_on_ranks_are_fair_over_every_order_of_entities():
     def wealth(shares):
-        bets = RankBets(tails=(1 / 4, 1 / 2, 1))
-        return np.exp(bets.bet(np.array(shares), 0, 1.5))
+        bets = RankBets(tails=(1 / 4, 1 / 2, 1), head_start=1.5)
+        return np.exp(bets.bet(np.array(shares), 0))
 
     paths = np.mean([wealth(one) for one in permutations([0.1, 0.4, 0.7, 1.0])], axis=0)
     assert (np.diff(paths, prepend=1) < 1e-12).all()
     assert paths[3] == pytest.approx(paths[2])  # a rank among four is exactly in each tail
 
 
-def slow_wealth(payoffs):
+def slow_wealth(payoffs, head_start):
     """A stake is laid at each step on each bet, and rides on all its payoffs from there on."""
 
     def left(steps):
-        return math.log(100) / math.log(100 + steps)
+        return math.log(head_start) / math.log(head_start + steps)
 
     stakes = [(left(k) - left(k + 1), np.prod(payoffs[k:], axis=0)) for k in range(len(payoffs))]
     return left(len(payoffs)) + sum(stake * gains.mean() for stake, gains in stakes)
@@ -115,7 +115,7 @@ def slow_wealths(who, misses, tolerated):
         shares = pd.Series(misses[rows]).groupby(who[rows]).mean()
         payoff = np.prod([1 - stakes + stakes * one / tolerated for one in shares], axis=0).mean()
         on_windows.append(payoff * (1 / math.log2(count + 1) - 1 / math.log2(count + 2)) / 6)
-    return slow_wealth(on_shares), slow_wealth(on_ranks), max(on_windows)
+    return slow_wealth(on_shares, 3), slow_wealth(on_ranks, 100), max(on_windows)
 
 
 @pytest.mark.guarantee("entity-runs")
@@ -150,8 +150,8 @@ def test_a_window_pays_its_stake_on_average_though_its_entities_miss_together():
 @pytest.mark.guarantee("entity-runs")
 def test_known_entities_bet_as_their_rows_do_when_taken_in_turn():
     hits = np.random.default_rng(0).random((4, 30)) < 0.6
-    in_turn = cs.CoverageMonitor(calibration_rows=100).update(hits.T.ravel())
-    assert watched(hits, known=True).evidence == pytest.approx(in_turn.evidence / 3)
+    in_turn = cs.EntityMonitor(calibration_rows=100).update(hits.T.ravel())
+    assert watched(hits, known=True)._latest[0] == pytest.approx(in_turn._latest[0])
 
 
 @pytest.mark.guarantee("entity-runs")
@@ -219,6 +219,11 @@ def test_a_collapse_in_the_last_few_entities_is_caught(known):
         hits[-5:] = False
         alarms.append(watched(hits, known=known).alarm_at or 0)
     assert np.mean(np.array(alarms) > 195 * 20) >= 0.9
+
+
+def test_a_log_of_six_entities_raises_the_alarm_if_all_are_missed():
+    assert watched(np.zeros((6, 500), bool)).alarm
+    assert not watched(np.zeros((3, 500), bool)).alarm
 
 
 def test_few_known_entities_still_show_a_fall_in_their_last_rows():

@@ -9,6 +9,7 @@ import numpy as np
 from coverset._core.arrays import Bools, Floats, Ints, are_among, distinct
 from coverset._core.draws import id_keys, mix
 from coverset._core.types import ArrayLike
+from coverset._diagnostics.monitors.betting import Bets
 from coverset._diagnostics.monitors.coverage import CoverageMonitor, read_hits
 from coverset._diagnostics.monitors.entity_bets import RankBets, WindowBets, runs
 from coverset._guarantees.guarantee import Guarantee
@@ -19,6 +20,7 @@ from coverset._tables.structure.entities import EntityKey
 
 _KINDS = 3  # of bets, which have equal parts of the risk
 _SAMPLE = 200  # known entities stand for all once their mean is as sure as that of so many draws
+_HEAD_START = 3.0  # entities are far fewer than rows, so the first ten get half of the stake
 _SAVED = ("ranks", "windows", "met", "runs_bet", "latest", "key")
 
 
@@ -53,6 +55,7 @@ class EntityMonitor(CoverageMonitor, tag="EntityMonitor"):
         super().__init__(
             alpha=alpha, false_alarm=false_alarm, calibration_rows=calibration_rows, cells=cells
         )
+        self._evidence.bets = Bets(head_start=_HEAD_START)
         self._ranks, self._windows = RankBets(), WindowBets()
         self._met: Hashes = np.empty(0, np.int64)
         self._runs_bet = 0
@@ -137,7 +140,7 @@ class EntityMonitor(CoverageMonitor, tag="EntityMonitor"):
     def _on_ranks(self, shares: Floats) -> Floats:
         path, least = np.empty(len(shares)), (1 + self.tolerated) / 2
         for part in self._blocks(len(shares)):
-            path[part] = self._ranks.bet(shares[part], least, self._evidence.bets.head_start)
+            path[part] = self._ranks.bet(shares[part], least)
         return path
 
     @property

@@ -27,10 +27,11 @@ class RankBets(Saveable, tag="RankBets"):
 
     tails: tuple[float, ...] = (1 / 40, 1 / 20, 1 / 10)
     stake: float = 0.9
+    head_start: float = 100.0  # no rank is in a tail until there are many
     accounts: Floats = field(default_factory=lambda: np.full(3, -np.inf))
     at_least: Ints = field(default_factory=lambda: np.zeros(21, np.intp))
 
-    def bet(self, shares: Floats, least: float, head_start: float) -> Floats:
+    def bet(self, shares: Floats, least: float) -> Floats:
         """The log wealth after each entity. One whose share is under `least` wins nothing."""
         grades = (shares * (len(self.at_least) - 1)).astype(np.intp)
         counts = self.at_least + np.cumsum(grades[:, None] >= np.arange(len(self.at_least)), axis=0)
@@ -39,7 +40,9 @@ class RankBets(Saveable, tag="RankBets"):
         )
         payoffs = 1 - self.stake + self.stake * (p_values[:, None] <= self.tails) / self.tails
         earlier, self.at_least = int(self.at_least[0]), counts[-1].copy()
-        path, self.accounts = from_every_start(np.log(payoffs), self.accounts, earlier, head_start)
+        path, self.accounts = from_every_start(
+            np.log(payoffs), self.accounts, earlier, self.head_start
+        )
         return path
 
 
