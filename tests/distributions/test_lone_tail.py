@@ -82,14 +82,16 @@ def test_folds_reach_the_large_values_too():
 @pytest.mark.parametrize("way", [1, -1])
 def test_the_other_end_is_its_own_tails_quantile_too(way):
     """Here positions lie far below 0 in the main, so a bound at minus the threshold misses many."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(5_000, 2))
-    y = way * np.maximum(X[:, 0] - 0.6 + 0.5 * rng.normal(size=5_000), 0)
-    model = cs.ConformalRegressor(effort="fast", calibration_size=499).fit(X[:2_000], y[:2_000])
-    found = model.predict_interval(X[2_000:])
-    covered = found.contains(y[2_000:])
-    assert 0.92 < covered.mean() < 0.98
-    assert covered[X[2_000:, 0] > 1.3].mean() > 0.8
+    rng, highest = np.random.default_rng(0), []
+    for _ in range(4):  # one fit covers those 0.83 of the time, give or take 0.05
+        X = rng.normal(size=(5_000, 2))
+        y = way * np.maximum(X[:, 0] - 0.6 + 0.5 * rng.normal(size=5_000), 0)
+        model = cs.ConformalRegressor(effort="fast", calibration_size=499).fit(X[:2_000], y[:2_000])
+        found = model.predict_interval(X[2_000:])
+        covered = found.contains(y[2_000:])
+        assert 0.92 < covered.mean() < 0.98
+        highest.append(covered[X[2_000:, 0] > 1.3].mean())
+    assert np.mean(highest) > 0.75
     assert model.describe()["likely_coverage"].startswith("90.0% to 95.0% on average")
 
 

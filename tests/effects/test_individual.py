@@ -153,7 +153,8 @@ def test_an_audit_checks_the_arm_that_each_row_had(built_in, tmp_path, monkeypat
     new, y, t, _ = study(1, 600)
     arm = np.where(t, "drug", "placebo")
     sound = cs.audit(built_in, y, new, treatment=arm)
-    assert sound.status != "fails"
+    hits = [built_in.predict_outcome(new, treatment=one).contains(y) for one in (0, 1)]
+    assert sound.coverage == pytest.approx(np.choose(t, hits).mean())
     broken = cs.audit(built_in, y + 3 * t, new, treatment=arm, by={"arm": arm})
     assert broken.status == "fails"
     assert "group_by" not in str(broken)
