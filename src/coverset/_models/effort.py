@@ -54,7 +54,7 @@ EFFORTS = {
         1200,
         128,
         400,
-        600,
+        500,
         1200,
         auxiliary_model=True,
         draws=4,
