@@ -150,8 +150,9 @@ def test_a_window_pays_its_stake_on_average_though_its_entities_miss_together():
 @pytest.mark.guarantee("entity-runs")
 def test_known_entities_bet_as_their_rows_do_when_taken_in_turn():
     hits = np.random.default_rng(0).random((4, 30)) < 0.6
-    in_turn = cs.EntityMonitor(calibration_rows=100).update(hits.T.ravel())
-    assert watched(hits, known=True)._latest[0] == pytest.approx(in_turn._latest[0])
+    monitor = watched(hits, known=True)
+    in_turn, _, _ = slow_wealths(np.arange(hits.size), ~hits.T.ravel(), monitor.tolerated)
+    assert monitor.evidence == pytest.approx(in_turn / 3)
 
 
 @pytest.mark.guarantee("entity-runs")
